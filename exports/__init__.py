@@ -1,0 +1,1 @@
+"""From a training checkpoint to a model that ONNX Runtime runs."""

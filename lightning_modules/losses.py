@@ -1,0 +1,29 @@
+"""What the matcher is trained to do."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from o3d_lepard.lightning_modules.networks.matching import Similarity
+
+PARTNER_GAP = 0.7  # a point has a partner if the squared gap to one, in voxels, is less
+_SOFTNESS = 0.2
+
+
+def match_loss(similarity: Similarity, squared_gaps: Tensor, valid: tuple[Tensor, Tensor]) -> Tensor:
+    """Cross-entropy towards the true neighbours, along rows and along columns, and for having a partner.
+
+    `squared_gaps` (B x N x M) are between the points at the true pose, in voxels of their level, and
+    large for padding.
+    """
+    closeness = -squared_gaps.clamp(max=16) / _SOFTNESS  # smaller weights would be slow subnormals
+    losses = []
+    for logits, real, axis in ((similarity.source_logits, valid[0], 2), (similarity.target_logits, valid[1], 1)):
+        has_partner = (squared_gaps.amin(axis) < PARTNER_GAP).float()
+        miss = -(closeness.softmax(axis) * similarity.scores.log_softmax(axis)).sum(axis)
+        # The constant keeps a pair with a handful of partners from counting like a whole one.
+        placing = (miss * has_partner).sum(1) / (has_partner.sum(1) + 8)
+        noticing = F.binary_cross_entropy_with_logits(logits, has_partner, reduction="none")
+        noticing = (noticing * real).sum(1) / real.sum(1)
+        losses.append(placing + noticing)
+    return torch.stack(losses).mean()

@@ -1,0 +1,86 @@
+"""Matching and registration metrics. Each is a mean over pairs, and `update` takes one pair."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torchmetrics import Metric
+
+from o3d_lepard.poses import move, rms_gap, rotation_error, shift_error
+
+
+def _array(tensor: Tensor) -> np.ndarray:
+    return tensor.detach().double().cpu().numpy()
+
+
+def inlier_ratio(source: Tensor, target: Tensor, truth: Tensor, distance: float) -> float:
+    """The share of matches (K x 3 each) that the true pose brings within `distance`; 0 under three."""
+    if len(source) < 3:
+        return 0.0
+    gaps = np.linalg.norm(move(_array(source), _array(truth)) - _array(target), axis=1)
+    return float(np.mean(gaps < distance))
+
+
+class _MeanOverPairs(Metric):
+    full_state_update = False
+    total: Tensor
+    pairs: Tensor
+
+    def __init__(self, shape: tuple[int, ...] = ()) -> None:
+        super().__init__()
+        self.add_state("total", torch.zeros(shape), dist_reduce_fx="sum")
+        self.add_state("pairs", torch.zeros(()), dist_reduce_fx="sum")
+
+    def _add(self, value: float | list[float]) -> None:
+        self.total += self.total.new_tensor(value)
+        self.pairs += 1
+
+    def compute(self) -> Tensor:
+        return self.total / self.pairs
+
+
+class InlierRatio(_MeanOverPairs):
+    higher_is_better = True
+
+    def __init__(self, distance: float) -> None:
+        super().__init__()
+        self.distance = distance
+
+    def update(self, source: Tensor, target: Tensor, truth: Tensor) -> None:
+        self._add(inlier_ratio(source, target, truth, self.distance))
+
+
+class FeatureMatchRecall(InlierRatio):
+    """The share of pairs whose inlier ratio is above `least_ratio`."""
+
+    def __init__(self, distance: float, least_ratio: float = 0.05) -> None:
+        super().__init__(distance)
+        self.least_ratio = least_ratio
+
+    def update(self, source: Tensor, target: Tensor, truth: Tensor) -> None:
+        self._add(inlier_ratio(source, target, truth, self.distance) > self.least_ratio)
+
+
+class RegistrationRecall(_MeanOverPairs):
+    """The share of poses that put the overlapping source points within `distance` (RMS) of their places."""
+
+    higher_is_better = True
+
+    def __init__(self, distance: float) -> None:
+        super().__init__()
+        self.distance = distance
+
+    def update(self, pose: Tensor, truth: Tensor, overlapping: Tensor) -> None:
+        self._add(bool(rms_gap(_array(overlapping), _array(pose), _array(truth)) < self.distance))
+
+
+class PoseError(_MeanOverPairs):
+    """The mean rotation error in degrees, and the mean error of the shift at the source's origin."""
+
+    higher_is_better = False
+
+    def __init__(self) -> None:
+        super().__init__((2,))
+
+    def update(self, pose: Tensor, truth: Tensor) -> None:
+        found, true = _array(pose), _array(truth)
+        self._add([rotation_error(found, true), shift_error(found, true, np.zeros(3))])

@@ -1,0 +1,1 @@
+"""The networks, and the geometry that is exported with them."""

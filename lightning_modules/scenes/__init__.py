@@ -1,0 +1,1 @@
+"""Generated rooms, streets and objects, scanned by simulated depth cameras and LiDARs."""

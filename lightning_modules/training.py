@@ -1,0 +1,105 @@
+"""Runs a recipe on whatever hardware there is, and picks it up again after a kill."""
+
+import ctypes
+import os
+import platform
+from pathlib import Path
+from typing import Literal
+
+import lightning
+import torch
+from lightning.pytorch.callbacks import ModelCheckpoint
+from lightning.pytorch.loggers import CSVLogger
+
+from o3d_lepard.errors import DeviceError, InputError
+from o3d_lepard.lightning_modules.data import GeneratedScans
+from o3d_lepard.lightning_modules.module import LepardModule
+from o3d_lepard.lightning_modules.recipe import Recipe
+from o3d_lepard.model_file import SHIPPED_MODEL
+from o3d_lepard.parallel import usable_cores
+
+CHECKPOINT = "last.ckpt"
+
+
+def train(
+    recipe: Recipe,
+    folder: Path,
+    start: Path = SHIPPED_MODEL,
+    device: Literal["auto", "cpu", "cuda"] = "auto",
+    processes: int | None = None,
+) -> Path | None:
+    """Trains the model `start`, or resumes the run in `folder`.
+
+    Returns the final checkpoint in the first process, and None in the others.
+    """
+    if device == "cuda" and not torch.cuda.is_available():
+        raise DeviceError("torch finds no CUDA device")
+    on_gpu, cores = device != "cpu" and torch.cuda.is_available(), usable_cores()
+    # One process per core is much faster than threads on tensors as small as a pair's.
+    processes = processes or (torch.cuda.device_count() if on_gpu else _largest_divisor(recipe.batch, cores))
+    if recipe.batch % processes:
+        raise InputError(f"{processes} processes cannot share the recipe's batch of {recipe.batch} evenly")
+    own_pairs = recipe.batch // processes
+    # A GPU takes a step's pairs at once, padded; a CPU takes them one by one.
+    batch_size, workers = (own_pairs, max(1, cores // processes - 1)) if on_gpu else (1, 0)
+    if not on_gpu:
+        _tune_cpu(threads=max(1, cores // processes))
+
+    checkpoint = folder / CHECKPOINT
+    resuming = checkpoint.exists()
+    module = LepardModule.from_checkpoint(checkpoint) if resuming else LepardModule.from_model(recipe, start)
+    if module.recipe.batch != recipe.batch:
+        raise InputError(f"the run in {folder} has a batch of {module.recipe.batch}; keep it, or use another folder")
+    module.recipe = recipe
+    trainer = lightning.Trainer(
+        accelerator="cuda" if on_gpu else "cpu",
+        devices=processes,
+        precision="bf16-mixed" if _has_fast_bfloat16(on_gpu) else "32-true",
+        max_steps=-(-recipe.pairs // recipe.batch),
+        accumulate_grad_batches=own_pairs // batch_size,
+        gradient_clip_val=2.0,
+        val_check_interval=_steps(recipe.validate_every, recipe) * own_pairs // batch_size,
+        limit_val_batches=1.0 if recipe.validation_pairs else 0,
+        num_sanity_val_steps=0,
+        log_every_n_steps=1,
+        logger=CSVLogger(folder, "logs"),
+        callbacks=[
+            ModelCheckpoint(
+                folder,
+                checkpoint.stem,
+                every_n_train_steps=_steps(recipe.save_every, recipe),
+                enable_version_counter=False,
+            )
+        ],
+        enable_model_summary=False,
+    )
+    data = GeneratedScans(recipe, batch_size, workers)
+    trainer.fit(module, datamodule=data, ckpt_path=checkpoint if resuming else None, weights_only=True)
+    trainer.save_checkpoint(checkpoint)
+    return checkpoint if trainer.is_global_zero else None
+
+
+def _steps(pairs: int, recipe: Recipe) -> int:
+    return max(1, pairs // recipe.batch)
+
+
+def _largest_divisor(number: int, limit: int) -> int:
+    return max(divisor for divisor in range(1, limit + 1) if number % divisor == 0)
+
+
+def _has_fast_bfloat16(on_gpu: bool) -> bool:
+    if on_gpu:
+        return torch.cuda.is_bf16_supported(including_emulation=False)
+    return torch.cpu._is_avx512_bf16_supported()
+
+
+def _tune_cpu(threads: int) -> None:
+    torch.set_num_threads(threads)
+    torch.set_flush_denormal(True)  # softmax tails are full of them, and they are slow
+    os.environ.setdefault("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "16384")  # a kernel for each padded shape
+    # glibc hands each large tensor back to the system, and faulting it in again takes much of a step.
+    if platform.libc_ver()[0] == "glibc":
+        trim_threshold, mmap_max = -1, -4
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(trim_threshold, 2**31 - 1)
+        mallopt(mmap_max, 0)

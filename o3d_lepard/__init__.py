@@ -1,0 +1,1 @@
+"""Learned point cloud registration for Open3D."""

@@ -1,0 +1,1 @@
+"""Recall, errors and times on folders of scans with known poses."""

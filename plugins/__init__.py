@@ -1,0 +1,1 @@
+"""Open3D-shaped functions."""
