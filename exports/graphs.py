@@ -74,10 +74,17 @@ def unit_inputs(
     clouds = [network.encoder(source), network.encoder(target)]
     to_match = tuple(field for cloud in clouds for field in (cloud.coarse_surfels, cloud.coarse_features))
     rows, columns, confidence, *contexts = _match(network, *to_match)
-    clouds = [cloud._replace(coarse_features=context) for cloud, context in zip(clouds, contexts, strict=True)]
+    clouds = [
+        cloud._replace(coarse_features=context) for cloud, context in zip(clouds, contexts, strict=True)
+    ]
     return {
         "encode": tuple(source),
         "match": to_match,
         "rematch": (pose, *clouds[0], *clouds[1]),
-        "estimate": (take(source.coarse, rows), take(target.coarse, columns), confidence, torch.arange(0, 26, 2)),
+        "estimate": (
+            take(source.coarse, rows),
+            take(target.coarse, columns),
+            confidence,
+            torch.arange(0, 26, 2),
+        ),
     }

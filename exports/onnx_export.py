@@ -1,6 +1,7 @@
 """Turns a trained network into a model file, and checks its graphs against torch."""
 
 import json
+import logging
 import warnings
 from copy import deepcopy
 from pathlib import Path
@@ -27,7 +28,9 @@ IR_VERSION = 10
 
 def export_model(network: Lepard, card: ModelCard, path: Path) -> None:
     """Writes nothing unless the graphs agree with torch on pairs of other sizes than the traced one."""
-    weights = safetensors.torch.save({name: value.half().cpu() for name, value in network.state_dict().items()})
+    weights = safetensors.torch.save(
+        {name: value.half().cpu() for name, value in network.state_dict().items()}
+    )
     network = deepcopy(network).cpu().eval()
     network.load_state_dict(safetensors.torch.load(weights))
     inputs = _sample_inputs(network, card, "room", share=0.4)
@@ -44,7 +47,9 @@ def check_against_torch(model: ModelFile, network: Lepard) -> None:
             unit = UNITS[name]
             with torch.no_grad():
                 expected = unit.run(network, *inputs)
-            found = runtime.run(name, {key: value.numpy() for key, value in zip(unit.inputs, inputs, strict=True)})
+            found = runtime.run(
+                name, {key: value.numpy() for key, value in zip(unit.inputs, inputs, strict=True)}
+            )
             for output, value in zip(unit.outputs, expected, strict=True):
                 # Near ties reorder matches and turn the odd normal, so a few values may differ.
                 same_shape = found[output].shape == value.shape
@@ -52,7 +57,9 @@ def check_against_torch(model: ModelFile, network: Lepard) -> None:
                     raise ModelError(f"the exported {name} graph disagrees with torch on {output}")
 
 
-def _sample_inputs(network: Lepard, card: ModelCard, scene: str, share: float) -> dict[str, tuple[Tensor, ...]]:
+def _sample_inputs(
+    network: Lepard, card: ModelCard, scene: str, share: float
+) -> dict[str, tuple[Tensor, ...]]:
     rng = np.random.default_rng(0)
     example = make_example(rng, next(endless_pairs(rng, {scene: 1})), card.architecture.budgets, share)
     source, target = (Pyramid(*(torch.from_numpy(field)[None] for field in cloud)) for cloud in example[:2])
@@ -61,6 +68,9 @@ def _sample_inputs(network: Lepard, card: ModelCard, scene: str, share: float) -
 
 def _export_unit(network: Lepard, name: str, inputs: tuple[Tensor, ...], weights: bytes) -> bytes:
     unit = UNITS[name]
+    logging.getLogger("torch.onnx").setLevel(
+        logging.ERROR
+    )  # it lists each torchvision operator that it lacks
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
             UnitModule(network, unit).eval(),
@@ -117,6 +127,14 @@ def _attach_weights(graph: onnx.GraphProto, parameters: set[str], weights: bytes
 def _strip_traces(model: onnx.ModelProto) -> None:
     """The exporter's metadata holds stack traces with this machine's paths."""
     graph = model.graph
-    for part in (model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info, *graph.initializer):
+    for part in (
+        model,
+        graph,
+        *graph.node,
+        *graph.input,
+        *graph.output,
+        *graph.value_info,
+        *graph.initializer,
+    ):
         part.ClearField("metadata_props")
         part.ClearField("doc_string")

@@ -1,49 +1,61 @@
 """Generated scans as a Lightning data module."""
 
-from collections.abc import Iterator, Sequence
-from functools import cached_property
-from itertools import islice
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import count, islice
 from typing import cast
 
 import lightning
 import numpy as np
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from o3d_lepard.lightning_modules.examples import Example, collate, make_example
+from o3d_lepard.lightning_modules.examples import Batch, collate, make_example
 from o3d_lepard.lightning_modules.module import LepardModule
 from o3d_lepard.lightning_modules.recipe import Recipe
 from o3d_lepard.lightning_modules.scenes.pairs import endless_pairs
-from o3d_lepard.model_file import ModelCard
 
-_TRAINING, _VALIDATION = range(2)  # no seed gives both the same scenes
+_TRAINING, _VALIDATION, _SHARES = range(3)  # the first word of a seed, so that no two uses share one
+_PAIRS_PER_SCENE = 4
 _FEWEST_COARSE_POINTS = 8
 
 
-def _examples(
-    rng: np.random.Generator, recipe: Recipe, budgets: Sequence[int], per_scene: int
-) -> Iterator[Example]:
-    for pair in endless_pairs(rng, recipe.scenes, per_scene):
-        share = 1.0 if rng.random() < recipe.full_budget_share else rng.uniform(0.3, 0.8)
-        example = make_example(rng, pair, budgets, share)
-        if min(len(example.source.coarse), len(example.target.coarse)) >= _FEWEST_COARSE_POINTS:
-            yield example
+@dataclass
+class PairStream(IterableDataset[Batch]):
+    """Batches, endless by default. Streams that differ in `seed`, `rank` or worker share no scene."""
 
+    recipe: Recipe
+    budgets: Sequence[int]
+    batch_size: int
+    seed: Sequence[int]
+    rank: int
+    batches: int | None = None
 
-class PairStream(IterableDataset[Example]):
-    """Endless shuffled examples. Streams that differ in `rank`, `pairs_seen` or worker share no scene."""
-
-    def __init__(self, recipe: Recipe, budgets: Sequence[int], rank: int, pairs_seen: int) -> None:
-        self.recipe, self.budgets = recipe, budgets
-        self.seed = _TRAINING, recipe.seed, rank, pairs_seen
-
-    def __iter__(self) -> Iterator[Example]:
+    def __iter__(self) -> Iterator[Batch]:
         worker = get_worker_info()
-        rng = np.random.default_rng([*self.seed, worker.id if worker else 0])
-        pool = []
-        for example in _examples(rng, self.recipe, self.budgets, per_scene=4):
-            pool.append(example)
-            if len(pool) > self.recipe.shuffle_pairs:
-                yield pool.pop(rng.integers(len(pool)))
+        seed = [*self.seed, worker.id if worker else 0]
+        rng = np.random.default_rng([*seed, self.rank])
+        pairs = _shuffled(
+            rng, endless_pairs(rng, self.recipe.scenes, _PAIRS_PER_SCENE), self.recipe.shuffle_pairs
+        )
+        # All ranks draw the same shares, so that none waits for another's larger batch.
+        shares = np.random.default_rng([_SHARES, *seed])
+        for _ in islice(count(), self.batches):
+            share = 1.0 if shares.random() < self.recipe.full_budget_share else shares.uniform(0.3, 0.8)
+            examples = (make_example(rng, pair, self.budgets, share) for pair in pairs)
+            usable = (
+                e
+                for e in examples
+                if min(len(e.source.coarse), len(e.target.coarse)) >= _FEWEST_COARSE_POINTS
+            )
+            yield collate(list(islice(usable, self.batch_size)))
+
+
+def _shuffled[T](rng: np.random.Generator, items: Iterable[T], held: int) -> Iterator[T]:
+    pool = []
+    for item in items:
+        pool.append(item)
+        if len(pool) > held:
+            yield pool.pop(rng.integers(len(pool)))
 
 
 class GeneratedScans(lightning.LightningDataModule):
@@ -53,32 +65,21 @@ class GeneratedScans(lightning.LightningDataModule):
         super().__init__()
         self.recipe, self.batch_size, self.workers = recipe, batch_size, workers
 
-    def train_dataloader(self) -> DataLoader[Example]:
+    def train_dataloader(self) -> DataLoader[Batch]:
         # Lightning asks after it has restored a checkpoint, so a resumed run starts on new scenes.
-        card, rank = self._card_and_rank()
-        stream = PairStream(self.recipe, card.architecture.budgets, rank, sum(t.pairs for t in card.lineage))
-        return DataLoader(stream, self.batch_size, num_workers=self.workers, collate_fn=collate)
+        pairs_seen = sum(training.pairs for training in self._module.card.lineage)
+        stream = self._stream(self.batch_size, [_TRAINING, self.recipe.seed, pairs_seen])
+        return DataLoader(stream, batch_size=None, num_workers=self.workers)
 
-    def val_dataloader(self) -> DataLoader[Example]:
-        return DataLoader(_Listed(self._validation_examples), collate_fn=collate)
+    def val_dataloader(self) -> DataLoader[Batch]:
+        own = -(-self.recipe.validation_pairs // self._module.trainer.world_size)
+        return DataLoader(replace(self._stream(1, [_VALIDATION, 0, 0]), batches=own), batch_size=None)
 
-    @cached_property
-    def _validation_examples(self) -> list[Example]:
+    def _stream(self, batch_size: int, seed: list[int]) -> PairStream:
+        module = self._module
+        return PairStream(self.recipe, module.card.architecture.budgets, batch_size, seed, module.global_rank)
+
+    @property
+    def _module(self) -> LepardModule:
         assert self.trainer is not None
-        card, rank = self._card_and_rank()
-        examples = _examples(np.random.default_rng([_VALIDATION, rank]), self.recipe, card.architecture.budgets, 2)
-        return list(islice(examples, -(-self.recipe.validation_pairs // self.trainer.world_size)))
-
-    def _card_and_rank(self) -> tuple[ModelCard, int]:
-        assert self.trainer is not None
-        return cast(LepardModule, self.trainer.lightning_module).card, self.trainer.global_rank
-
-
-class _Listed(IterableDataset[Example]):
-    """Each process makes its own share; as a plain list, Lightning would split that share again."""
-
-    def __init__(self, examples: list[Example]) -> None:
-        self.examples = examples
-
-    def __iter__(self) -> Iterator[Example]:
-        return iter(self.examples)
+        return cast(LepardModule, self.trainer.lightning_module)

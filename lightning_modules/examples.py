@@ -62,8 +62,13 @@ def _stack(clouds: Sequence[Pyramid[np.ndarray]]) -> tuple[Pyramid[Tensor], dict
     for name, arrays in zip(Pyramid._fields, zip(*clouds, strict=True), strict=True):
         level, lengths = name.partition("_")[0], torch.tensor([len(array) for array in arrays])
         step = _PADDING_STEPS.get(level, 1)
-        padded = np.zeros((len(arrays), -(-int(lengths.max()) // step) * step, *arrays[0].shape[1:]), arrays[0].dtype)
+        padded = np.zeros(
+            (len(arrays), -(-int(lengths.max()) // step) * step, *arrays[0].shape[1:]), arrays[0].dtype
+        )
         for row, array in zip(padded, arrays, strict=True):
             row[: len(array)] = array
-        fields[name], valid[level] = torch.from_numpy(padded), torch.arange(padded.shape[1]) < lengths[:, None]
+        fields[name], valid[level] = (
+            torch.from_numpy(padded),
+            torch.arange(padded.shape[1]) < lengths[:, None],
+        )
     return Pyramid(**fields), valid

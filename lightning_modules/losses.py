@@ -18,7 +18,10 @@ def match_loss(similarity: Similarity, squared_gaps: Tensor, valid: tuple[Tensor
     """
     closeness = -squared_gaps.clamp(max=16) / _SOFTNESS  # smaller weights would be slow subnormals
     losses = []
-    for logits, real, axis in ((similarity.source_logits, valid[0], 2), (similarity.target_logits, valid[1], 1)):
+    for logits, real, axis in (
+        (similarity.source_logits, valid[0], 2),
+        (similarity.target_logits, valid[1], 1),
+    ):
         has_partner = (squared_gaps.amin(axis) < PARTNER_GAP).float()
         miss = -(closeness.softmax(axis) * similarity.scores.log_softmax(axis)).sum(axis)
         # The constant keeps a pair with a handful of partners from counting like a whole one.

@@ -85,7 +85,9 @@ class LepardModule(lightning.LightningModule):
 
     def configure_optimizers(self) -> OptimizerLRScheduler:
         optimiser = MuonWithAdamW(self.network.parameters(), self.recipe.rate, self.recipe.weight_decay)
-        schedule = torch.optim.lr_scheduler.LambdaLR(optimiser, lambda _: self.recipe.rate_factor(self.pairs_seen))
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimiser, lambda _: self.recipe.rate_factor(self.pairs_seen)
+        )
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
@@ -100,7 +102,9 @@ class LepardModule(lightning.LightningModule):
         self.log_dict({f"train/{name}_loss": loss for name, loss in losses.items()})
         loss = torch.stack(list(losses.values())).sum()
         if not loss.isfinite():
-            raise FloatingPointError(f"the loss is {loss.item()} after {self.pairs_seen} pairs; try a lower rate")
+            raise FloatingPointError(
+                f"the loss is {loss.item()} after {self.pairs_seen} pairs; try a lower rate"
+            )
         self.pairs_seen += len(batch.pose) * self.trainer.world_size
         return loss
 
@@ -129,7 +133,9 @@ class LepardModule(lightning.LightningModule):
         clouds = [self.network.encoder(batch.source), self.network.encoder(batch.target)]
         surfels, features = [c.coarse_surfels for c in clouds], [c.coarse_features for c in clouds]
         first, features = self.network.match(surfels, features, batch.coarse_valid)
-        return first, [cloud._replace(coarse_features=own) for cloud, own in zip(clouds, features, strict=True)]
+        return first, [
+            cloud._replace(coarse_features=own) for cloud, own in zip(clouds, features, strict=True)
+        ]
 
 
 def _true_gaps(batch: Batch, level: Literal["middle", "coarse"]) -> Tensor:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_type_hints
 
 from o3d_lepard.errors import InputError
 from o3d_lepard.lightning_modules.scenes.pairs import SCENES
@@ -32,10 +33,16 @@ class Recipe:
     save_every: int
 
     def __post_init__(self) -> None:
+        for name, kind in get_type_hints(Recipe).items():
+            value = getattr(self, name)
+            if kind in (int, float) and not (isinstance(value, int | kind) and value >= 0):
+                raise ValueError(
+                    f"{name} must be {'a whole' if kind is int else 'a'} number that is not negative"
+                )
         if unknown := set(self.scenes) - set(SCENES):
             raise ValueError(f"unknown scenes {sorted(unknown)}; there are {sorted(SCENES)}")
         for name in ("pairs", "batch", "rate", "warmup_pairs", "decay_share", "validate_every", "save_every"):
-            if not getattr(self, name) > 0:
+            if getattr(self, name) == 0:
                 raise ValueError(f"{name} must be positive")
 
     @classmethod

@@ -49,7 +49,9 @@ def train(
     resuming = checkpoint.exists()
     module = LepardModule.from_checkpoint(checkpoint) if resuming else LepardModule.from_model(recipe, start)
     if module.recipe.batch != recipe.batch:
-        raise InputError(f"the run in {folder} has a batch of {module.recipe.batch}; keep it, or use another folder")
+        raise InputError(
+            f"the run in {folder} has a batch of {module.recipe.batch}; keep it, or use another folder"
+        )
     module.recipe = recipe
     trainer = lightning.Trainer(
         accelerator="cuda" if on_gpu else "cpu",

@@ -1,1 +1,47 @@
-"""Learned point cloud registration for Open3D."""
+"""Learned point cloud registration for Open3D: `register(source, target)`."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from o3d_lepard.errors import CloudError, DeviceError, InputError, ModelError
+
+if TYPE_CHECKING:
+    from o3d_lepard.cloud import PreparedCloud, prepare
+    from o3d_lepard.files import read_cloud
+    from o3d_lepard.pipeline import Matches, match, register
+    from o3d_lepard.result import RegistrationResult
+
+__all__ = [
+    "CloudError",
+    "DeviceError",
+    "InputError",
+    "Matches",
+    "ModelError",
+    "PreparedCloud",
+    "RegistrationResult",
+    "match",
+    "prepare",
+    "read_cloud",
+    "register",
+]
+
+# Loaded on first use, because they need Open3D and training must work without it.
+_HOMES = {
+    "Matches": "pipeline",
+    "PreparedCloud": "cloud",
+    "RegistrationResult": "result",
+    "match": "pipeline",
+    "prepare": "cloud",
+    "read_cloud": "files",
+    "register": "pipeline",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

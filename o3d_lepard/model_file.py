@@ -30,14 +30,6 @@ class Architecture:
 
 
 @dataclass(frozen=True)
-class Thresholds:
-    """What a pose needs to be trusted."""
-
-    support: float
-    lead: float
-
-
-@dataclass(frozen=True)
 class Training:
     recipe: str
     pairs: int
@@ -46,7 +38,7 @@ class Training:
 @dataclass(frozen=True)
 class ModelCard:
     architecture: Architecture
-    thresholds: Thresholds
+    verdict: dict[str, float]  # the weight of each kind of evidence for a pose
     lineage: tuple[Training, ...]
 
     def to_dict(self) -> dict[str, Any]:
@@ -61,8 +53,10 @@ class ModelCard:
             )
         shape = fields["architecture"]
         return cls(
-            Architecture(tuple(map(int, shape["widths"])), tuple(map(int, shape["budgets"])), int(shape["blocks"])),
-            Thresholds(**{name: float(value) for name, value in fields["thresholds"].items()}),
+            Architecture(
+                tuple(map(int, shape["widths"])), tuple(map(int, shape["budgets"])), int(shape["blocks"])
+            ),
+            {name: float(weight) for name, weight in dict(fields["verdict"]).items()},
             tuple(Training(**step) for step in fields["lineage"]),
         )
 
@@ -82,10 +76,20 @@ class ModelFile:
                 if sum(member.file_size for member in archive.infolist()) > _MOST_BYTES:
                     raise ModelError("it unpacks to more than 1 GiB")
                 card = ModelCard.from_dict(json.loads(archive.read(_CARD)))
-                return cls(card, archive.read(WEIGHTS), {name: archive.read(f"{name}.onnx") for name in GRAPHS})
+                return cls(
+                    card, archive.read(WEIGHTS), {name: archive.read(f"{name}.onnx") for name in GRAPHS}
+                )
         except (ModelError, OSError) as error:
             raise ModelError(f"cannot use the model {path}: {error}") from error
-        except (zipfile.BadZipFile, zlib.error, EOFError, KeyError, TypeError, ValueError, RuntimeError) as error:
+        except (
+            zipfile.BadZipFile,
+            zlib.error,
+            EOFError,
+            KeyError,
+            TypeError,
+            ValueError,
+            RuntimeError,
+        ) as error:
             raise ModelError(f"{path} is damaged, or is not an o3d-lepard model: {error}") from error
 
     def write(self, path: Path) -> None:

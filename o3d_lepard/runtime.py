@@ -44,12 +44,14 @@ class Runtime:
                 raise DeviceError(f"CUDA does not work here: {obstacle}")
 
     def run(self, graph: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """The graph takes from `inputs` those that it names."""
         with self._loading:
             if graph not in self._sessions:
                 self._sessions[graph] = self._load(graph, self.device)
         session = self._sessions[graph]
         names = [output.name for output in session.get_outputs()]
-        return dict(zip(names, session.run(names, dict(inputs)), strict=True))
+        feed = {given.name: inputs[given.name] for given in session.get_inputs()}
+        return dict(zip(names, session.run(names, feed), strict=True))
 
     def _start_cuda(self) -> str | None:
         """Moves to CUDA, or says why not. Only a run shows that the kernels suit the card."""
@@ -70,14 +72,18 @@ class Runtime:
         options = ort.SessionOptions()
         # Two clouds are encoded at once.
         options.intra_op_num_threads = max(1, self.threads // 2) if graph == "encode" else self.threads
-        options.add_session_config_entry("session.force_spinning_stop", "1")  # leaves the cores to the next step
+        options.add_session_config_entry(
+            "session.force_spinning_stop", "1"
+        )  # leaves the cores to the next step
         options.enable_mem_pattern = False  # it would keep a plan for every shape that it has seen
         options.use_deterministic_compute = True
         options.log_severity_level = 3
         weights = self.model.weights
         options.add_external_initializers_from_files_in_memory([WEIGHTS], [weights], [len(weights)])
         try:
-            return ort.InferenceSession(self.model.graphs[graph], options, _PROVIDERS[device], enable_fallback=0)
+            return ort.InferenceSession(
+                self.model.graphs[graph], options, _PROVIDERS[device], enable_fallback=0
+            )
         except Exception as error:
             raise ModelError(f"ONNX Runtime cannot load the model's {graph} graph: {error}") from error
 

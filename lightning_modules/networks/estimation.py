@@ -7,7 +7,7 @@ from torch import Tensor
 
 from o3d_lepard.lightning_modules.networks.geometry import leading_eigenvector, squared_distances
 
-_TINY = 1e-30
+_TINY = 1e-30  # a floor, never a term: the exporter drops a term this small as zero
 
 
 class Proposals(NamedTuple):
@@ -22,10 +22,12 @@ def fit_poses(source: Tensor, target: Tensor, weights: Tensor) -> Tensor:
     """
     source, target, weights = source.double(), target.double(), weights.double()
     products = (source[..., :, None] * target[..., None, :]).flatten(-2)
-    means = weights @ torch.cat([source, target, products], -1) / (weights.sum(-1, keepdim=True) + _TINY)
+    means = (
+        weights @ torch.cat([source, target, products], -1) / weights.sum(-1, keepdim=True).clamp(min=_TINY)
+    )
     source_mean, target_mean, product_mean = means.permute(2, 0, 1).split([3, 3, 9])
     covariance = product_mean - (source_mean[:, None] * target_mean[None]).flatten(0, 1)
-    rotation = _best_rotation(covariance / ((covariance * covariance).sum(0).sqrt() + _TINY))
+    rotation = _best_rotation(covariance / (covariance * covariance).sum(0).sqrt().clamp(min=_TINY))
     shift = target_mean - (rotation * source_mean[None]).sum(1)
     top = torch.cat([rotation, shift[:, None]], 1).permute(2, 3, 0, 1).float()
     bottom = top.new_tensor([0, 0, 0, 1]).expand(*top.shape[:2], 1, 4)
@@ -73,7 +75,7 @@ def propose_poses(source: Tensor, target: Tensor, weights: Tensor, seeds: Tensor
         for _ in range(3):
             backing = votes @ agreement
             votes = allowed * backing * backing
-            votes = votes / (votes.sum(-1, keepdim=True) + _TINY)
+            votes = votes / votes.sum(-1, keepdim=True).clamp(min=_TINY)
         homogeneous = torch.cat([source, torch.ones_like(source[..., :1])], -1).mT
         for _ in range(2):
             poses = fit_poses(source, target, votes)

@@ -46,7 +46,7 @@ def make_surfels(points: Tensor, patches: Tensor) -> Tensor:
     spread = spread - spread.mean(2, keepdim=True)
     scatter = (spread[:, None] * spread[None]).sum(3)
     identity = torch.eye(3, device=points.device)[:, :, None, None]
-    scatter = scatter / ((scatter * identity).sum((0, 1)) + 1e-12) + 1e-4 * identity
+    scatter = scatter / (scatter * identity).sum((0, 1)).clamp(min=1e-12) + 1e-4 * identity
     # The adjugate's leading eigenvector is the scatter's least one.
     adjugate = torch.linalg.cross(scatter[[1, 2, 0]], scatter[[2, 0, 1]], dim=1)
     normal = leading_eigenvector(adjugate, squarings=4)

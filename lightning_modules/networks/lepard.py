@@ -52,7 +52,9 @@ class Encoder(nn.Module):
 
     def forward(self, cloud: Pyramid[Tensor]) -> Encoding:
         fine = geometry.make_surfels(cloud.fine, geometry.take(cloud.fine, cloud.fine_to_fine[..., :10]))
-        middle = geometry.make_surfels(cloud.middle, geometry.take(cloud.fine, cloud.middle_to_fine[..., :12]))
+        middle = geometry.make_surfels(
+            cloud.middle, geometry.take(cloud.fine, cloud.middle_to_fine[..., :12])
+        )
         coarse = geometry.make_surfels(
             cloud.coarse, geometry.take(cloud.middle, cloud.coarse_to_middle[..., :8])
         )
@@ -68,9 +70,13 @@ class Encoder(nn.Module):
         for conv in self.middle:
             x = conv(x, cloud.middle_to_middle, edges)
 
-        edges = self.edges[3](geometry.neighbour_features(coarse, middle, cloud.coarse_to_middle, middle_voxel))
+        edges = self.edges[3](
+            geometry.neighbour_features(coarse, middle, cloud.coarse_to_middle, middle_voxel)
+        )
         y = self.to_coarse(x, cloud.coarse_to_middle, edges)
-        edges = self.edges[4](geometry.neighbour_features(coarse, coarse, cloud.coarse_to_coarse, coarse_voxel))
+        edges = self.edges[4](
+            geometry.neighbour_features(coarse, coarse, cloud.coarse_to_coarse, coarse_voxel)
+        )
         y = self.coarse(y, cloud.coarse_to_coarse, edges)
         return Encoding(coarse, y.float(), middle, x, cloud.middle_to_middle, cloud.voxels)
 

@@ -51,7 +51,9 @@ class Place:
         position = self.origin + self.rotation @ np.asarray(centre)
         self._rows.append((position, rotation, np.asarray(size) / 2, kind, *shape))
 
-    def clutter(self, width: float, depth: float, most: int, sizes: tuple[float, float] = (0.06, 0.45)) -> None:
+    def clutter(
+        self, width: float, depth: float, most: int, sizes: tuple[float, float] = (0.06, 0.45)
+    ) -> None:
         """Up to `most` odd things that stand on a rectangle around the origin."""
         dice = self.dice
         for _ in dice.times(0, most):

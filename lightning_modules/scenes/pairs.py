@@ -47,7 +47,9 @@ def scene_pairs(rng: np.random.Generator, scene: str, most: int = 8) -> list[Sca
     return pairs[:most]
 
 
-def endless_pairs(rng: np.random.Generator, odds: Mapping[str, float], per_scene: int = 8) -> Iterator[ScanPair]:
+def endless_pairs(
+    rng: np.random.Generator, odds: Mapping[str, float], per_scene: int = 8
+) -> Iterator[ScanPair]:
     """Pairs from ever new scenes, whose kinds are drawn by `odds`."""
     while True:
         yield from scene_pairs(rng, Dice(rng).pick(list(odds), list(odds.values())), per_scene)

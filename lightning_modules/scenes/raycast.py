@@ -64,7 +64,9 @@ def _march_soft(
         x, y, z = eye[0] + travelled * ray[0], eye[1] + travelled * ray[1], eye[2] + travelled * ray[2]
         u, v, w = abs(x) - half[0] + rounding, abs(y) - half[1] + rounding, abs(z) - half[2] + rounding
         gap = np.sqrt(max(u, 0) ** 2 + max(v, 0) ** 2 + max(w, 0) ** 2) + min(max(u, v, w), 0) - rounding
-        ripple = np.sin(rate * (x + 0.4 * z) + phase) * np.sin(rate * (0.2 * x + 0.7 * y - 0.5 * z) + 2 * phase)
+        ripple = np.sin(rate * (x + 0.4 * z) + phase) * np.sin(
+            rate * (0.2 * x + 0.7 * y - 0.5 * z) + 2 * phase
+        )
         gap += bump * (1 + ripple)
         travelled += gap
         if gap < 0.02 * smallest or travelled > span[1]:

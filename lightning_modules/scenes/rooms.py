@@ -21,7 +21,7 @@ def scan_room(dice: Dice, count: int = 8) -> list[np.ndarray]:
     stand = dice.rng.uniform(-0.3, 0.3, 2) * size
     far, noise = dice.between(2.8, 5), dice.scale(0.001, 0.012)
     uses_lidar, frames = dice.chance(0.07), 1 if dice.chance(0.15) else 4
-    camera = Camera(150 if frames == 1 else 84, 0.55, far / 10, far, noise)
+    camera = Camera(dice.pick([150, 220] if frames == 1 else [84, 130]), 0.55, far / 10, far, noise)
     scans = []
     for _ in range(count):
         spot = np.clip(dice.rng.normal(stand, dice.scale(0.2, 1.5)), -0.4 * size, 0.4 * size)
@@ -45,7 +45,10 @@ def _sweep(
     step = dice.rng.normal(0, (0.08, 0.08, 0.03)) * pace
     pan_step, tilt_step = dice.normal(0.14 * pace), dice.normal(0.1 * pace)
     return np.concatenate(
-        [camera.scan(dice, solids, eye + k * step, pan + k * pan_step, tilt + k * tilt_step) for k in range(frames)]
+        [
+            camera.scan(dice, solids, eye + k * step, pan + k * pan_step, tilt + k * tilt_step)
+            for k in range(frames)
+        ]
     )
 
 

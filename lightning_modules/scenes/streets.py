@@ -18,7 +18,9 @@ def scan_street(dice: Dice, count: int = 5) -> list[np.ndarray]:
     elevations = dice.between(-0.5, -0.25), dice.between(0.03, 0.4)
     lidar = Lidar(dice.pick([16, 32, 64, 64]), elevations, dice.between(35, 90), 0.02, foliage_noise=0.25)
     height = dice.between(0.8, 2.2)
-    sweeps = [lidar.scan(dice, solids, np.array([dice.around(20), dice.around(2), height])) for _ in range(count)]
+    sweeps = [
+        lidar.scan(dice, solids, np.array([dice.around(20), dice.around(2), height])) for _ in range(count)
+    ]
     return [worn(dice, points + hills(points), 8) for points in sweeps]
 
 

@@ -1,0 +1,206 @@
+"""The `o3d-lepard` command. Each subcommand imports only what it needs."""
+
+from __future__ import annotations
+
+import json
+import sys
+import time
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Literal
+
+import typer
+from typer import Argument, Option
+
+from o3d_lepard.atomic import check_output
+from o3d_lepard.errors import InputError
+from o3d_lepard.model_file import SHIPPED_MODEL
+
+if TYPE_CHECKING:
+    from o3d_lepard.result import RegistrationResult
+
+BAD_INPUT, UNSURE = 2, 3
+_TRAINING_PACKAGES = {"lightning", "numba", "onnx", "onnxscript", "safetensors", "torch", "torchmetrics"}
+
+app = typer.Typer(
+    help="Aligns 3D scans with no parameters. Exit status: 0 trusted, 3 unsure, 2 bad input.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+)
+
+AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
+Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="auto takes CUDA where it works.")]
+Effort = Annotated[Literal["fast", "auto", "thorough"], Option(help="auto tries harder until it is sure.")]
+Matcher = Annotated[str, Option(help="lepard, or the path of an exported model.")]
+Threads = Annotated[int | None, Option(min=1, help="The most CPU threads.", show_default="all cores")]
+
+
+@app.command()
+def demo(
+    picture: Annotated[Path, Option(help="The PNG file to draw.")] = Path("o3d-lepard-demo.png"),
+) -> None:
+    """Aligns two generated scans of a room, and draws them before and after."""
+    from o3d_lepard import pipeline
+    from o3d_lepard.demo import demo_pair
+    from o3d_lepard.picture import draw_before_and_after
+    from o3d_lepard.poses import rotation_error, shift_error
+
+    if picture.suffix.lower() != ".png":
+        raise InputError(f"cannot write {picture}: the picture is written as .png")
+    check_output(picture)
+    source, target, truth = demo_pair()
+    start = time.perf_counter()
+    result = pipeline.register(source, target)
+    seconds, pose = time.perf_counter() - start, result.transformation
+    draw_before_and_after(source, target, pose, picture)
+    print(f"Registered {len(source):,} points to {len(target):,} in {seconds:.2f} s, loading included.")
+    print(_describe(result))
+    degrees, shift = rotation_error(pose, truth), shift_error(pose, truth, source.mean(0))
+    print(f"Off the true pose by {degrees:.2f} degrees and {1000 * shift:.0f} mm. See {picture}")
+    raise typer.Exit(0 if result.trusted else UNSURE)
+
+
+@app.command()
+def register(
+    source: Annotated[Path, Argument(help="The scan to move: .ply, .pcd or .npy.")],
+    target: Annotated[Path, Argument(help="The scan that stays.")],
+    output: Annotated[Path | None, Option("--output", "-o", help="Write the moved source, as .ply.")] = None,
+    as_json: AsJson = False,
+    effort: Effort = "auto",
+    matcher: Matcher = "lepard",
+    device: Device = "auto",
+    threads: Threads = None,
+) -> None:
+    """Finds the pose that moves SOURCE onto TARGET."""
+    from o3d_lepard import files, pipeline
+
+    if output:
+        files.check_cloud_output(output, source, target)
+    moving = files.read_with_attributes(source)
+    result = pipeline.register(moving, target, effort=effort, matcher=matcher, device=device, threads=threads)
+    print(json.dumps(result.to_dict()) if as_json else _describe(result))
+    if output:
+        files.write_moved(moving, result.transformation, output)
+    raise typer.Exit(0 if result.trusted else UNSURE)
+
+
+@app.command()
+def evaluate(
+    folder: Annotated[
+        Path, Argument(help="With pairs.json, or with fragments/ and benchmarks/ as in 3DMatch.")
+    ],
+    pairs: Annotated[
+        int | None, Option(min=1, help="Take a fixed sample of each set.", show_default="all")
+    ] = None,
+    max_degrees: Annotated[
+        float, Option(min=0, help="The rotation error of a right pose (pairs.json).")
+    ] = 5.0,
+    max_shift: Annotated[
+        float | None, Option(min=0, help="Its shift error (pairs.json).", show_default="a coarse voxel")
+    ] = None,
+    peer: Annotated[bool, Option(help="Also run Open3D's FPFH + RANSAC + ICP.")] = True,
+    peer_voxel: Annotated[float | None, Option(min=0, help="Its voxel size.", show_default="derived")] = None,
+    as_json: AsJson = False,
+    effort: Effort = "auto",
+    matcher: Matcher = "lepard",
+    device: Device = "auto",
+) -> None:
+    """Reports recall, errors and times on scans with known poses."""
+    from o3d_lepard.evaluation import datasets, report, scoring
+    from o3d_lepard.matcher import load_matcher
+
+    methods = scoring.standard_methods(load_matcher(matcher, device, None), effort, peer)
+    protocol, results = scoring.Protocol(max_degrees, max_shift, peer_voxel), {}
+    for name, known in datasets.find_sets(folder).items():
+        chosen = report.with_progress(name, scoring.sample_pairs(known, pairs))
+        outcomes = scoring.run_methods(chosen, methods, protocol)
+        results[name] = {method: scoring.summarise(own) for method, own in outcomes.items()}
+    if as_json:
+        print(json.dumps(results, default=asdict))
+    else:
+        report.print_table(results)
+
+
+@app.command()
+def train(
+    recipe: Annotated[str, Argument(help="A shipped recipe's name, or a TOML file.")] = "lepard",
+    run: Annotated[Path, Option(help="For the checkpoint and logs. A run found there resumes.")] = Path(
+        "runs/lepard"
+    ),
+    start: Annotated[
+        Path, Option(help="The model to start from.", show_default="the shipped one")
+    ] = SHIPPED_MODEL,
+    pairs: Annotated[int | None, Option(min=1, help="The run's length.", show_default="the recipe's")] = None,
+    device: Device = "auto",
+    processes: Annotated[
+        int | None, Option(min=1, help="For DDP.", show_default="one per GPU or core")
+    ] = None,
+) -> None:
+    """Trains Lepard on generated scans."""
+    from o3d_lepard.lightning_modules import training
+    from o3d_lepard.lightning_modules.recipe import Recipe
+
+    settings = Recipe.load(recipe)
+    if checkpoint := training.train(
+        replace(settings, pairs=pairs or settings.pairs), run, start, device, processes
+    ):
+        print(f"Trained. Next: o3d-lepard export {checkpoint} -o model.zip")
+
+
+@app.command()
+def export(
+    checkpoint: Annotated[Path, Argument(help="A checkpoint that train wrote.")],
+    output: Annotated[Path, Option("--output", "-o", help="The model file to write, such as model.zip.")],
+    calibrate: Annotated[
+        int, Option(min=0, help="Fit the verdict on this many generated pairs; 0 keeps the starting model's.")
+    ] = 1500,
+) -> None:
+    """Turns a checkpoint into ONNX graphs, checks them against torch, and fits the verdict."""
+    from o3d_lepard.atomic import replacing
+    from o3d_lepard.exports.onnx_export import export_model
+    from o3d_lepard.lightning_modules.module import LepardModule
+
+    check_output(output, checkpoint)
+    if 0 < calibrate < 200:
+        raise InputError("--calibrate needs at least 200 pairs to fit the verdict, or 0 to keep it")
+    module = LepardModule.from_checkpoint(checkpoint)
+    with replacing(output) as draft:
+        export_model(module.network, module.card, draft)
+        if calibrate:
+            from o3d_lepard.exports import calibration
+
+            calibration.calibrate(draft, calibrate)
+    print(f"Wrote {output}")
+
+
+def _describe(result: RegistrationResult) -> str:
+    rows = [
+        "".join(f"{value:20.12f}" if abs(value) < 1e5 else f"{value:20.6f}" for value in row)
+        for row in result.transformation
+    ]
+    return "\n".join(
+        [
+            "Pose, source into target:",
+            *rows,
+            f"{'Trusted' if result.trusted else 'NOT TRUSTED'}: {result.reason}.",
+            f"{result.fitness:.0%} of the source lies within {result.max_correspondence_distance:.3g} of the "
+            f"target, at an RMS distance of {result.inlier_rmse:.3g}.",
+        ]
+    )
+
+
+def main() -> None:
+    try:
+        app()
+    except (InputError, OSError) as error:
+        _refuse(str(error))
+    except ModuleNotFoundError as error:
+        if error.name not in _TRAINING_PACKAGES:
+            raise
+        _refuse(f"this command needs {error.name}: install o3d-lepard with its `train` extra")
+
+
+def _refuse(cause: str) -> None:
+    print(f"error: {cause}", file=sys.stderr)
+    sys.exit(BAD_INPUT)

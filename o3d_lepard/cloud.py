@@ -1,0 +1,126 @@
+"""From whatever the user holds to a prepared cloud."""
+
+import os
+from collections.abc import Callable, Hashable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import open3d as o3d
+from numpy.typing import ArrayLike
+
+from o3d_lepard.errors import CloudError
+from o3d_lepard.files import as_points, read_with_attributes
+from o3d_lepard.parallel import both
+from o3d_lepard.surface import Surface
+
+FEWEST_POINTS = 32
+MOST_POINTS = 200_000_000
+_MESH_SAMPLES = 50_000
+_REMEMBERED = 16
+
+type CloudLike = (
+    o3d.geometry.PointCloud
+    | o3d.t.geometry.PointCloud
+    | o3d.geometry.TriangleMesh
+    | o3d.t.geometry.TriangleMesh
+    | ArrayLike
+    | os.PathLike[str]
+    | PreparedCloud
+)
+
+
+class PreparedCloud:
+    """All the work on a cloud that needs no partner. It holds its own copy of the points."""
+
+    def __init__(self, points: np.ndarray, triangles: np.ndarray | None = None) -> None:
+        self.points = points
+        usable = points if triangles is None else _sample_triangles(points[triangles])
+        if not np.isfinite(usable).all():
+            usable = usable[np.isfinite(usable).all(1)]
+        if len(usable) < FEWEST_POINTS:
+            lost = f", of which {len(usable)} are finite" if len(usable) < len(points) else ""
+            found = f"it has {len(points)} points{lost}" if len(points) else "it is empty"
+            raise CloudError(f"{found}; registration needs at least {FEWEST_POINTS}")
+        if (usable[-1] == usable[0]).all() and (usable == usable[0]).all():
+            raise CloudError("all its points are the same point")
+        self.surface = Surface(usable)
+        if len(self.surface.points) < FEWEST_POINTS:
+            raise CloudError(f"it has fewer than {FEWEST_POINTS} distinct points")
+        self._memory: dict[Hashable, Any] = {}
+
+    def remember[T](self, key: Hashable, compute: Callable[[], T]) -> T:
+        """Keeps the latest few results that depend on a partner only through `key`, such as voxel sizes."""
+        value = self._memory.get(key)
+        if value is None:
+            value = compute()
+            # A new dictionary, so that threads need no lock; at worst one of them computes again.
+            self._memory = dict([*self._memory.items(), (key, value)][-_REMEMBERED:])
+        return value
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_memory": {}}
+
+    def __repr__(self) -> str:
+        return f"PreparedCloud with {len(self.points):,} points"
+
+
+def prepare(cloud: CloudLike) -> PreparedCloud:
+    """Cleans, centres and thins a cloud once, for use with any number of partners."""
+    return prepare_as("the cloud", cloud)
+
+
+def prepare_pair(source: CloudLike, target: CloudLike, threads: int) -> tuple[PreparedCloud, PreparedCloud]:
+    # Files are read in turn: Open3D's verbosity, which reading sets and restores, is global.
+    source, target = _read(source), _read(target)
+    return both(partial(prepare_as, "the source", source), partial(prepare_as, "the target", target), threads)
+
+
+def prepare_as(name: str, cloud: CloudLike) -> PreparedCloud:
+    """`name` is what an error calls the cloud."""
+    if isinstance(cloud, PreparedCloud):
+        return cloud
+    cloud = _read(cloud)
+    try:
+        coordinates, triangles = _coordinates_and_triangles(cloud)
+        if isinstance(coordinates, np.ndarray) and coordinates.size > 3 * MOST_POINTS:
+            raise CloudError(f"it has more than {MOST_POINTS:,} points; thin it first")
+        return PreparedCloud(as_points(coordinates), triangles)
+    except CloudError as error:
+        raise CloudError(f"cannot register {name}: {error}") from None
+
+
+def _read(cloud: CloudLike) -> CloudLike:
+    return read_with_attributes(Path(cloud)) if isinstance(cloud, str | os.PathLike) else cloud
+
+
+def _coordinates_and_triangles(cloud: Any) -> tuple[object, np.ndarray | None]:
+    match cloud:
+        case o3d.t.geometry.PointCloud():
+            return [] if cloud.is_empty() else cloud.point.positions.cpu().numpy(), None
+        case o3d.t.geometry.TriangleMesh():
+            return _coordinates_and_triangles(cloud.to_legacy())
+        case o3d.geometry.PointCloud():
+            return np.asarray(cloud.points), None
+        case o3d.geometry.TriangleMesh():
+            triangles = np.asarray(cloud.triangles)
+            if len(triangles) and not 0 <= triangles.min() <= triangles.max() < len(cloud.vertices):
+                raise CloudError("its triangles name vertices that it does not have")
+            return np.asarray(cloud.vertices), triangles if len(triangles) else None
+        case o3d.core.Tensor():
+            return cloud.cpu().numpy(), None
+    return cloud, None
+
+
+def _sample_triangles(corners: np.ndarray) -> np.ndarray:
+    """Evenly over the area: a CAD model's vertices say little about its faces."""
+    edges = corners[:, 1:] - corners[:, :1]
+    areas = np.nan_to_num(np.linalg.norm(np.cross(edges[:, 0], edges[:, 1]), axis=1), posinf=0)
+    if not areas.any():
+        raise CloudError("its triangles have no area")
+    rng = np.random.default_rng(0)
+    chosen = rng.choice(len(areas), _MESH_SAMPLES, p=areas / areas.sum())
+    return corners[chosen, 0] + np.einsum(
+        "ne,nec->nc", rng.dirichlet([1, 1, 1], _MESH_SAMPLES)[:, 1:], edges[chosen]
+    )

@@ -1,0 +1,40 @@
+"""What an Open3D user would run instead: its global registration tutorial, then ICP."""
+
+import numpy as np
+import open3d as o3d
+
+_registration = o3d.pipelines.registration
+
+
+def open3d_ransac(source: np.ndarray, target: np.ndarray, voxel: float) -> np.ndarray:
+    clouds = with_normals(source, voxel), with_normals(target, voxel)
+    neighbourhood = o3d.geometry.KDTreeSearchParamHybrid(5 * voxel, 100)
+    found = _registration.registration_ransac_based_on_feature_matching(
+        *clouds,
+        *(_registration.compute_fpfh_feature(cloud, neighbourhood) for cloud in clouds),
+        mutual_filter=True,
+        max_correspondence_distance=1.5 * voxel,
+        checkers=[
+            _registration.CorrespondenceCheckerBasedOnEdgeLength(0.9),
+            _registration.CorrespondenceCheckerBasedOnDistance(1.5 * voxel),
+        ],
+        criteria=_registration.RANSACConvergenceCriteria(100_000, 0.999),
+    )
+    return open3d_icp(*clouds, found.transformation, voxel)
+
+
+def thinned(points: np.ndarray, voxel: float) -> o3d.geometry.PointCloud:
+    return o3d.geometry.PointCloud(o3d.utility.Vector3dVector(points)).voxel_down_sample(voxel)
+
+
+def with_normals(points: np.ndarray, voxel: float) -> o3d.geometry.PointCloud:
+    cloud = thinned(points, voxel)
+    cloud.estimate_normals(o3d.geometry.KDTreeSearchParamHybrid(2 * voxel, 30))
+    return cloud
+
+
+def open3d_icp(
+    source: o3d.geometry.PointCloud, target: o3d.geometry.PointCloud, pose: np.ndarray, voxel: float
+) -> np.ndarray:
+    to_planes = _registration.TransformationEstimationPointToPlane()
+    return np.array(_registration.registration_icp(source, target, voxel, pose, to_planes).transformation)

@@ -1,0 +1,44 @@
+"""An evaluation's progress and its table."""
+
+from collections.abc import Iterable, Mapping
+
+from rich import box
+from rich.console import Console
+from rich.markup import escape
+from rich.progress import track
+from rich.table import Table
+from rich.text import Text
+
+from o3d_lepard.evaluation.datasets import KnownPair
+from o3d_lepard.evaluation.scoring import Summary
+
+_COLUMNS = "Pairs", "Recall %", "Degrees", "Shift", "Median ms", "Mean ms", "Trusted: right", "wrong"
+
+
+def with_progress(name: str, pairs: list[KnownPair]) -> Iterable[KnownPair]:
+    console = Console(stderr=True)
+    # Drawn between pairs: a refreshing thread would disturb the times.
+    return track(pairs, escape(name), console=console, auto_refresh=False, disable=not console.is_terminal)
+
+
+def print_table(results: Mapping[str, Mapping[str, Summary]]) -> None:
+    """`results` are by set, then by method."""
+    table = Table("Set", "Method", box=box.MARKDOWN)
+    for column in _COLUMNS:
+        table.add_column(column, justify="right")
+    for name, summaries in results.items():
+        for method, summary in summaries.items():
+            cells = (
+                (summary.pairs, "d"),
+                (100 * summary.recall, ".1f"),
+                (summary.median_degrees, ".2f"),
+                (summary.median_shift, ".2g"),
+                (1000 * summary.median_seconds, ".0f"),
+                (1000 * summary.mean_seconds, ".0f"),
+                (summary.trusted_right, "d"),
+                (summary.trusted_wrong, "d"),
+            )
+            table.add_row(
+                Text(name), method, *("" if value is None else format(value, form) for value, form in cells)
+            )
+    Console(width=200).print(table)

@@ -1,0 +1,127 @@
+"""Runs several methods on the same pairs, in turn, and scores their poses."""
+
+import time
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import open3d as o3d
+from scipy.spatial.transform import Rotation
+
+from o3d_lepard.cloud import prepare_as
+from o3d_lepard.evaluation.datasets import KnownPair
+from o3d_lepard.evaluation.peers import open3d_ransac
+from o3d_lepard.matcher import LepardMatcher
+from o3d_lepard.pipeline import register
+from o3d_lepard.poses import make_pose, move, random_rotation, rotation_error, shift_error
+from o3d_lepard.result import RegistrationResult, finite_rows
+from o3d_lepard.search import Effort
+from o3d_lepard.surface import shared_voxels
+
+_BENCHMARK_RMSE = 0.2
+_BENCHMARK_VOXEL = 0.05
+_PEER_POINTS = 5000  # about what the benchmark's voxel leaves of a fragment
+_COARSE_POINTS = 352
+
+# From a source, a target and a voxel size, which only the peers need.
+type Method = Callable[[np.ndarray, np.ndarray, float], np.ndarray | RegistrationResult]
+
+
+@dataclass(frozen=True)
+class Protocol:
+    """The limits are for pairs without an information matrix. What is None is derived from each pair."""
+
+    max_degrees: float = 5.0
+    max_shift: float | None = None
+    peer_voxel: float | None = None
+
+
+class Outcome(NamedTuple):
+    right: bool
+    degrees: float
+    shift: float  # at the source's centroid
+    seconds: float
+    trusted: bool | None
+
+
+@dataclass(frozen=True)
+class Summary:
+    """Errors are medians over the right poses. The last two are None for a method with no verdict."""
+
+    pairs: int
+    recall: float
+    median_degrees: float | None
+    median_shift: float | None
+    median_seconds: float
+    mean_seconds: float
+    trusted_right: int | None
+    trusted_wrong: int | None
+
+
+def standard_methods(matcher: LepardMatcher, effort: Effort = "auto", peer: bool = True) -> dict[str, Method]:
+    def ours(source: np.ndarray, target: np.ndarray, voxel: float) -> RegistrationResult:
+        return register(source, target, matcher=matcher, effort=effort)
+
+    return {"o3d-lepard": ours, "Open3D RANSAC": open3d_ransac} if peer else {"o3d-lepard": ours}
+
+
+def sample_pairs(pairs: list[KnownPair], most: int | None) -> list[KnownPair]:
+    """Always the same ones."""
+    return [pairs[index] for index in sorted(np.random.default_rng(0).permutation(len(pairs))[:most])]
+
+
+def run_methods(
+    pairs: Iterable[KnownPair], methods: Mapping[str, Method], protocol: Protocol
+) -> dict[str, list[Outcome]]:
+    """Gives every source a random pose first. Times run from arrays in memory to the refined pose."""
+    rng = np.random.default_rng(0)
+    outcomes: dict[str, list[Outcome]] = {name: [] for name in methods}
+    for pair in pairs:
+        clouds = [prepare_as(str(path), path) for path in (pair.source, pair.target)]
+        source, target = (cloud.points[finite_rows(cloud.points)] for cloud in clouds)
+        surfaces = [cloud.surface for cloud in clouds]
+        usual_voxel, coarse_voxel = shared_voxels(surfaces, (_PEER_POINTS, _COARSE_POINTS), 1.0)
+        voxel = protocol.peer_voxel or (usual_voxel if pair.information is None else _BENCHMARK_VOXEL)
+        centre, turn = source.mean(0), random_rotation(rng)
+        scramble = make_pose(turn, centre - turn @ centre + rng.normal(0, surfaces[0].radius, 3))
+        scrambled = move(source, scramble)
+        for name, method in methods.items():
+            with o3d.utility.VerbosityContextManager(o3d.utility.VerbosityLevel.Error):
+                if not outcomes[name]:
+                    method(scrambled, target, voxel)  # loading is not timed
+                start = time.perf_counter()
+                found = method(scrambled, target, voxel)
+                seconds = time.perf_counter() - start
+            pose = getattr(found, "transformation", found) @ scramble
+            degrees, shift = rotation_error(pose, pair.truth), shift_error(pose, pair.truth, centre)
+            if pair.information is None:
+                right = degrees < protocol.max_degrees and shift < (protocol.max_shift or coarse_voxel)
+            else:
+                right = benchmark_rmse(pose, pair.truth, pair.information) <= _BENCHMARK_RMSE
+            outcomes[name].append(Outcome(right, degrees, shift, seconds, getattr(found, "trusted", None)))
+    return outcomes
+
+
+def benchmark_rmse(pose: np.ndarray, truth: np.ndarray, information: np.ndarray) -> float:
+    """The 3DMatch benchmark's estimate of the error over the overlap."""
+    error = np.linalg.inv(truth) @ pose
+    twist = np.r_[error[:3, 3], Rotation.from_matrix(error[:3, :3]).as_quat(canonical=True)[:3]]
+    return float(np.sqrt(max(0, twist @ information @ twist / information[0, 0])))
+
+
+def summarise(outcomes: list[Outcome]) -> Summary:
+    right = [outcome for outcome in outcomes if outcome.right]
+    seconds = [outcome.seconds for outcome in outcomes]
+    trusted = [outcome.right for outcome in outcomes if outcome.trusted]
+    has_verdict = outcomes[0].trusted is not None
+    return Summary(
+        pairs=len(outcomes),
+        recall=len(right) / len(outcomes),
+        median_degrees=float(np.median([outcome.degrees for outcome in right])) if right else None,
+        median_shift=float(np.median([outcome.shift for outcome in right])) if right else None,
+        median_seconds=float(np.median(seconds)),
+        mean_seconds=float(np.mean(seconds)),
+        trusted_right=trusted.count(True) if has_verdict else None,
+        trusted_wrong=trusted.count(False) if has_verdict else None,
+    )

@@ -1,0 +1,52 @@
+"""Recall and time on real scans, beside Open3D's RANSAC and KISS-Matcher, each followed by ICP."""
+
+import pickle
+import subprocess
+from collections import defaultdict
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import typer
+
+from o3d_lepard.evaluation import datasets, peers, report, scoring
+from o3d_lepard.matcher import LepardMatcher
+from o3d_lepard.poses import make_pose
+
+# The peers get the voxel size that a practised user would pick.
+PROTOCOLS = {
+    "3dmatch": scoring.Protocol(peer_voxel=0.05),
+    "kitti": scoring.Protocol(max_shift=0.6, peer_voxel=0.3),
+    "dragon": scoring.Protocol(max_shift=0.005, peer_voxel=0.002),
+}
+KISS_VOXEL = 0.3  # it clamps its noise bounds in metres, so the clouds are scaled to its default voxel
+
+
+def kiss_matcher(worker, source, target, voxel):
+    scale = KISS_VOXEL / voxel
+    pickle.dump((np.float32(source * scale), np.float32(target * scale), KISS_VOXEL), worker.stdin)
+    worker.stdin.flush()
+    rotation, shift = pickle.load(worker.stdout)
+    pose = make_pose(np.array(rotation), np.array(shift) / scale)
+    return peers.open3d_icp(peers.thinned(source, voxel), peers.with_normals(target, voxel), pose, voxel)
+
+
+def main(scans: Path, kiss_python: Path, pairs: int | None = None):
+    """SCANS holds 3dmatch/, kitti/ and dragon/. KISS_PYTHON is a Python 3.12 with kiss-matcher."""
+    command = [kiss_python, Path(__file__).with_name("kiss_worker.py")]
+    results, pooled = {}, defaultdict(list)
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as worker:
+        methods = scoring.standard_methods(LepardMatcher()) | {"KISS-Matcher": partial(kiss_matcher, worker)}
+        for folder, protocol in PROTOCOLS.items():
+            for name, known in datasets.find_sets(scans / folder).items():
+                chosen = report.with_progress(name, scoring.sample_pairs(known, pairs))
+                outcomes = scoring.run_methods(chosen, methods, protocol)
+                results[name] = {method: scoring.summarise(own) for method, own in outcomes.items()}
+                for method, own in outcomes.items():
+                    pooled[method] += own
+    results["all"] = {method: scoring.summarise(own) for method, own in pooled.items()}
+    report.print_table(results)
+
+
+if __name__ == "__main__":
+    typer.run(main)

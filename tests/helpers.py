@@ -1,0 +1,23 @@
+import subprocess
+import sys
+
+import numpy as np
+import open3d as o3d
+
+
+def cloud(points):
+    return o3d.geometry.PointCloud(o3d.utility.Vector3dVector(np.array(points)))
+
+
+def gap(points, pose, other):
+    """The RMS distance between where two poses put the points, by Open3D's arithmetic."""
+    a, b = (np.asarray(cloud(points).transform(p).points) for p in (pose, other))
+    return np.sqrt(np.square(a - b).sum(1).mean())
+
+
+def command_line(*arguments):
+    return [sys.executable, "-m", "o3d_lepard", *map(str, arguments)]
+
+
+def run_command(*arguments, cwd=None):
+    return subprocess.run(command_line(*arguments), capture_output=True, text=True, cwd=cwd, timeout=400)
