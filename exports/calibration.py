@@ -13,6 +13,7 @@ from scipy.spatial import KDTree
 from scipy.special import logsumexp
 
 from o3d_lepard.cloud import prepare
+from o3d_lepard.lightning_modules.scenes.dice import Dice
 from o3d_lepard.lightning_modules.scenes.pairs import endless_pairs
 from o3d_lepard.matcher import LepardMatcher
 from o3d_lepard.model_file import ModelFile
@@ -37,7 +38,7 @@ class Contest(NamedTuple):
 def calibrate(path: Path, pairs: int) -> None:
     """Rewrites the model with new weights for its verdict. The old ones decide how far each search goes."""
     matcher, rng = LepardMatcher(path), np.random.default_rng(_SEED)
-    contests = []
+    contests: list[Contest] = []
     for source, target, related in track(islice(_scans(rng), pairs), "Calibrating", pairs):
         contests += _contests(matcher, source, target, random_rotation(rng), related)
     model = ModelFile.read(path)
@@ -66,7 +67,7 @@ def _scans(rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray, b
     """An unrelated pair is from two scenes of one kind, so that it looks alike."""
     streams = {scene: pairwise(endless_pairs(rng, {scene: 1}, per_scene=1)) for scene in _SCENES}
     while True:
-        earlier, pair = next(streams[rng.choice(list(_SCENES), p=list(_SCENES.values()))])
+        earlier, pair = next(streams[Dice(rng).pick(list(_SCENES), list(_SCENES.values()))])
         related = rng.random() > _UNRELATED_SHARE
         yield pair.source, (pair if related else earlier).target, related
 

@@ -5,6 +5,7 @@ import logging
 import warnings
 from copy import deepcopy
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import onnx
@@ -127,14 +128,7 @@ def _attach_weights(graph: onnx.GraphProto, parameters: set[str], weights: bytes
 def _strip_traces(model: onnx.ModelProto) -> None:
     """The exporter's metadata holds stack traces with this machine's paths."""
     graph = model.graph
-    for part in (
-        model,
-        graph,
-        *graph.node,
-        *graph.input,
-        *graph.output,
-        *graph.value_info,
-        *graph.initializer,
-    ):
+    parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info]
+    for part in (*parts, *graph.initializer):
         part.ClearField("metadata_props")
         part.ClearField("doc_string")

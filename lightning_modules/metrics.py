@@ -31,8 +31,8 @@ class _MeanOverPairs(Metric):
         self.add_state("pairs", torch.zeros(()), dist_reduce_fx="sum")
 
     def _add(self, value: float | list[float]) -> None:
-        self.total += self.total.new_tensor(value)
-        self.pairs += 1
+        # Not in place: a state that was reset in inference mode cannot be changed outside it.
+        self.total, self.pairs = self.total + self.total.new_tensor(value), self.pairs + 1
 
     def compute(self) -> Tensor:
         return self.total / self.pairs

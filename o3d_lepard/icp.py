@@ -1,69 +1,40 @@
-"""Point-to-plane ICP, by small_gicp. It runs on one thread, where its sums have one order and repeat."""
+"""Robust point-to-plane ICP.
 
-from functools import cached_property
+Open3D's builds its tree anew for each call, of which a search makes dozens, and cannot be held to one
+thread. small_gicp's weighs each axis apart, which biases it on planes that are not upright.
+"""
+
+from collections.abc import Callable, Iterable
 
 import numpy as np
-import small_gicp
-from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 
 from o3d_lepard.cloud import PreparedCloud
-from o3d_lepard.poses import rescale
-from o3d_lepard.surface import grid_rotation
-from o3d_lepard.voxels import thin
+from o3d_lepard.poses import make_pose, move
+from o3d_lepard.sheet import Sheet, every_nth
 
-_FINAL_SPACING = 0.7  # of the fine voxel
+_POLISH_POINTS = 600
+_POLISH_REACHES = np.maximum(0.8 * 0.85 ** np.arange(16), 0.35)  # in coarse voxels
+_FINAL_SPACING = 0.7  # in fine voxels
 _FINAL_POINTS = 2500
+_FINAL_STEPS = 12
+_DAMPING = 1e-4  # holds a pose still in the directions that the surfaces leave free
+_MOST_STRIDE = 8
+
+# From the rows that found a partner, their heights over it, its normal in the source's frame, and the reach.
+type Weigh = Callable[[np.ndarray, np.ndarray, np.ndarray, float], np.ndarray]
 
 
-class Sheet:
-    """A surface thinned to `spacing` and measured in that unit, as small_gicp's tolerances are absolute."""
+def polish_pose(source: Sheet, target: Sheet, pose: np.ndarray, coarse_voxel: float) -> np.ndarray:
+    """A quick ICP for a pose that may be a coarse voxel off."""
+    own_normals = every_nth(source.normals, _POLISH_POINTS)
 
-    def __init__(self, points: np.ndarray, spacing: float) -> None:
-        rotation = grid_rotation(0)
-        self.spacing = spacing
-        self.points = thin(points @ (rotation / spacing), 1.0) @ rotation.T
+    def weigh(rows: np.ndarray, heights: np.ndarray, normals: np.ndarray, reach: float) -> np.ndarray:
+        parallel = np.abs(np.vecdot(own_normals[rows], normals)) > 0.7
+        return parallel * np.square(1 - np.square(heights / reach))
 
-    @classmethod
-    def of(cls, cloud: PreparedCloud, spacing: float) -> Sheet:
-        return cloud.remember((cls, spacing), lambda: cls(cloud.surface.points, spacing))
-
-    @cached_property
-    def normals(self) -> np.ndarray:
-        return self._planes[0].normals()[:, :3]
-
-    @cached_property
-    def tree(self) -> KDTree:
-        return KDTree(self.points, balanced_tree=False, compact_nodes=False)
-
-    @cached_property
-    def _planes(self) -> tuple[small_gicp.PointCloud, small_gicp.KdTree]:
-        cloud = small_gicp.PointCloud(self.points)
-        tree = small_gicp.KdTree(cloud)
-        small_gicp.estimate_normals(cloud, tree, num_neighbors=10)
-        return cloud, tree
-
-    def attract(
-        self, points: np.ndarray, pose: np.ndarray, reach: float, steps: int, precision: float
-    ) -> np.ndarray:
-        """Refines the pose of `points` on this sheet. All lengths are in the clouds' own unit."""
-        cloud, tree = self._planes
-        found = small_gicp.align(
-            cloud,
-            small_gicp.PointCloud(points / self.spacing),
-            tree,
-            rescale(pose, 1 / self.spacing),
-            registration_type="PLANE_ICP",
-            max_correspondence_distance=reach / self.spacing,
-            max_iterations=steps,
-            rotation_epsilon=precision / self.spacing / 20,  # a cloud's radius is some 20 spacings
-            translation_epsilon=precision / self.spacing,
-        ).T_target_source
-        return rescale(found, self.spacing) if np.isfinite(found).all() else pose
-
-
-def every_nth(points: np.ndarray, most: int) -> np.ndarray:
-    """An even sample, since thinned points are sorted by cell."""
-    return points[:: -(-len(points) // most)]
+    points = every_nth(source.points, _POLISH_POINTS)
+    return _icp(points, target, pose, _POLISH_REACHES * coarse_voxel, 0.012 * coarse_voxel, weigh)
 
 
 def default_distance(fine_voxel: float) -> float:
@@ -73,7 +44,55 @@ def default_distance(fine_voxel: float) -> float:
 def refine_pose(
     source: PreparedCloud, target: PreparedCloud, pose: np.ndarray, fine_voxel: float, reach: float
 ) -> np.ndarray:
-    """The final ICP, between the two centred surfaces."""
-    sheet = Sheet.of(target, _FINAL_SPACING * fine_voxel)
+    """The final ICP, between the two centred surfaces. Its kernel narrows to the scans' own noise."""
+
+    def weigh(rows: np.ndarray, heights: np.ndarray, normals: np.ndarray, reach: float) -> np.ndarray:
+        noise = max(2 * np.median(np.abs(heights)), 0.01 * fine_voxel)
+        return 1 / (1 + np.square(heights / noise))
+
     points = every_nth(source.surface.points, _FINAL_POINTS)
-    return sheet.attract(points, pose, reach, steps=20, precision=0.003 * fine_voxel)
+    sheet = Sheet.of(target, _FINAL_SPACING * fine_voxel)
+    return _icp(points, sheet, pose, [reach] * _FINAL_STEPS, 0.005 * fine_voxel, weigh)
+
+
+def _icp(
+    points: np.ndarray,
+    sheet: Sheet,
+    pose: np.ndarray,
+    reaches: Iterable[float],
+    precision: float,
+    weigh: Weigh,
+) -> np.ndarray:
+    """One step for each reach, until a step moves the points by less than `precision`."""
+    previous, stride = np.zeros(6), 1.0
+    for reach in reaches:
+        moved = move(points, pose)
+        rows, offsets, normals = sheet.nearest(moved, reach)
+        if len(rows) < 6:
+            break
+        arms, centre, radius = lever_arms(moved[rows])
+        heights, jacobian = np.vecdot(offsets, normals), plane_jacobian(arms, normals)
+        weighted = jacobian.T * weigh(rows, heights, normals @ pose[:3, :3], reach)
+        step = np.linalg.solve(weighted @ jacobian + _DAMPING * len(rows) * np.eye(6), -weighted @ heights)
+        length = float(np.linalg.norm(step))
+        # Rough ground brakes a slide, so steps that keep their direction are lengthened.
+        steady = step @ previous > 0.8 * length * np.linalg.norm(previous)
+        stride = max(1, min(2 * stride, _MOST_STRIDE, reach / 2 / length)) if steady else 1
+        turn = Rotation.from_rotvec(stride * step[:3] / radius).as_matrix()
+        pose, previous = make_pose(turn, centre + stride * step[3:] - turn @ centre) @ pose, step
+        if length < precision:
+            break
+    return pose
+
+
+def lever_arms(points: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+    """The points about their centre and in units of their radius, which makes turns and shifts comparable."""
+    centre = points.mean(0)
+    arms = points - centre
+    radius = float(np.linalg.norm(arms)) / len(arms) ** 0.5
+    return arms / radius, centre, radius
+
+
+def plane_jacobian(arms: np.ndarray, normals: np.ndarray) -> np.ndarray:
+    """N x 6: how each point's height over its plane follows a small turn and shift."""
+    return np.concatenate([np.cross(arms, normals), normals], axis=1)

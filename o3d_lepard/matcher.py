@@ -17,7 +17,7 @@ from o3d_lepard.pyramid import build_pyramid
 from o3d_lepard.runtime import Device, Runtime
 from o3d_lepard.surface import VoxelSizes, grid_rotation, shared_voxels
 
-FEWEST_COARSE_POINTS = 4
+_LEAST_RADIUS = 0.4  # in coarse voxels
 
 type Tensors = dict[str, np.ndarray]
 type MatcherLike = str | os.PathLike[str] | LepardMatcher
@@ -63,13 +63,15 @@ class LepardMatcher:
     def look(self, source: PreparedCloud, target: PreparedCloud, share: float, grid: int) -> Look | None:
         """Coarse matches that rest on no pose. None if one cloud shrinks to a few points beside the other."""
         voxels = self.voxels(source, target, share)
+        if min(source.surface.radius, target.surface.radius) < _LEAST_RADIUS * voxels[-1]:
+            return None
         encode = partial(self._encode, voxels=voxels, grid=grid)
         clouds = both(
             lambda: source.remember((self, voxels, grid), partial(encode, source)),
             lambda: target.remember((self, voxels, grid), partial(encode, target)),
             self.threads,
         )
-        if min(cloud["coarse"].shape[1] for cloud in clouds) < FEWEST_COARSE_POINTS:
+        if min(cloud["coarse"].shape[1] for cloud in clouds) < 3:
             return None
         found = self._runtime.run("match", _by_side(clouds))
         return Look(

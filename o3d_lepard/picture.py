@@ -7,8 +7,8 @@ from PIL import Image, ImageDraw, ImageFont
 from scipy.spatial.transform import Rotation
 
 from o3d_lepard.atomic import replacing
-from o3d_lepard.icp import Sheet
 from o3d_lepard.poses import move
+from o3d_lepard.sheet import Sheet
 from o3d_lepard.surface import Surface
 
 _PANEL = 640, 500
@@ -46,5 +46,5 @@ def _panel(source: np.ndarray, target: np.ndarray) -> Image.Image:
     panel = Image.new("RGB", tuple(size), "white")
     pen = ImageDraw.Draw(panel)
     for index in np.argsort(points[:, 2]):
-        pen.circle(pixels[index].tolist(), 0.5 * zoom, tuple(colours[index]))
+        pen.circle(pixels[index].tolist(), 0.55 * zoom * spacing, tuple(colours[index]))
     return panel.reduce(_OVERSAMPLING)

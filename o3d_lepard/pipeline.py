@@ -98,7 +98,7 @@ def match(
         return Matches(np.empty((0, 2), np.int32), np.empty(0))
     finest = min(search.looks, key=lambda look: look.voxels)
     found = lepard.rematch(finest, verdict.candidate.pose)
-    found = found.best(np.count_nonzero(found.confidence > _LEAST_MATCH_CONFIDENCE))
+    found = found.best(int(np.sum(found.confidence > _LEAST_MATCH_CONFIDENCE)))
     rows = both(
         lambda: _nearest_rows(source, found.source),
         lambda: _nearest_rows(target, found.target),

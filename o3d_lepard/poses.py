@@ -25,6 +25,11 @@ def rescale(pose: np.ndarray, factor: float) -> np.ndarray:
     return scaled
 
 
+def exactly_rigid(pose: np.ndarray) -> np.ndarray:
+    """Rounding to single precision leaves a stretch that would be centimetres at map coordinates."""
+    return make_pose(Rotation.from_matrix(pose[:3, :3]).as_matrix(), pose[:3, 3])
+
+
 def random_rotation(rng: np.random.Generator) -> np.ndarray:
     return Rotation.from_quat(rng.normal(size=4)).as_matrix()
 

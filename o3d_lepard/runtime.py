@@ -1,10 +1,12 @@
 """Runs a model's graphs with ONNX Runtime, on CUDA where that really works and else on the CPU."""
 
 import ctypes
+import io
 import os
 import sys
 import threading
 from collections.abc import Mapping
+from contextlib import redirect_stdout
 from functools import cache
 from typing import Literal
 
@@ -20,6 +22,7 @@ import onnxruntime as ort
 
 type Device = Literal["auto", "cpu", "cuda"]
 
+_WARNING, _ERROR, _FATAL = 2, 3, 4
 _CUDA = "CUDAExecutionProvider"
 _PROVIDERS = {
     # TF32 keeps ten bits of mantissa, too few for geometry.
@@ -57,14 +60,18 @@ class Runtime:
         """Moves to CUDA, or says why not. Only a run shows that the kernels suit the card."""
         points = np.eye(3, dtype=np.float32)[None]
         probe = {"source": points, "target": points, "weights": points.sum(1), "seeds": np.arange(2)}
+        ort.set_default_logger_severity(_FATAL)  # a GPU without CUDA's libraries is no error of the user's
         try:
-            ort.preload_dlls()
+            with redirect_stdout(io.StringIO()):
+                ort.preload_dlls()
             session = self._load("estimate", "cuda")
             if _CUDA not in session.get_providers():
                 return "ONNX Runtime cannot load CUDA 13 and cuDNN 9; install o3d-lepard's `cuda` extra"
             session.run(None, probe)
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             return str(error)
+        finally:
+            ort.set_default_logger_severity(_WARNING)
         self._sessions["estimate"], self.device = session, "cuda"
         return None
 
@@ -77,7 +84,7 @@ class Runtime:
         )  # leaves the cores to the next step
         options.enable_mem_pattern = False  # it would keep a plan for every shape that it has seen
         options.use_deterministic_compute = True
-        options.log_severity_level = 3
+        options.log_severity_level = _ERROR
         weights = self.model.weights
         options.add_external_initializers_from_files_in_memory([WEIGHTS], [weights], [len(weights)])
         try:

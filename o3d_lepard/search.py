@@ -7,9 +7,10 @@ import numpy as np
 
 from o3d_lepard.cloud import PreparedCloud
 from o3d_lepard.contact import Contact, measure_contact
-from o3d_lepard.icp import Sheet, every_nth
+from o3d_lepard.icp import polish_pose
 from o3d_lepard.matcher import LepardMatcher, Look, PointMatches
-from o3d_lepard.poses import move, rescale, rms_gap
+from o3d_lepard.poses import exactly_rigid, move, rms_gap
+from o3d_lepard.sheet import Sheet, every_nth
 
 type Effort = Literal["fast", "auto", "thorough"]
 
@@ -29,7 +30,6 @@ ROUNDS: dict[Effort, tuple[Round, ...]] = {
 _MATCHES_PER_LOOK = 192
 _SEEDS_PER_LOOK = 40
 _LEAST_SUPPORT_RATIO = 0.12  # to the best proposal's
-_POLISH_POINTS = 700
 # Lengths in coarse voxels.
 _TOLERANCE = 0.7
 _INLIER = 1.05
@@ -103,8 +103,6 @@ class PoseSearch:
         unit = self.coarse_voxel
         spacing = max(1.3 * self.fine_voxel, unit / 3)
         source, target = Sheet.of(self._source, spacing), Sheet.of(self._target, spacing)
-        points, pose = every_nth(source.points, _POLISH_POINTS) * spacing, proposal
-        for reach in (0.8, 0.4):
-            pose = target.attract(points, pose, reach * unit, steps=6, precision=0.02 * unit)
-        contact = measure_contact(source, target, rescale(pose, 1 / spacing))
+        pose = polish_pose(source, target, exactly_rigid(proposal), unit)
+        contact = measure_contact(source, target, pose)
         return Candidate(proposal, pose, float(rms_gap(probes, proposal, pose)) / unit, contact, probes)

@@ -73,10 +73,11 @@ def test_the_estimate_graph_stays_finite_without_any_support(model, rng):
 
 @pytest.mark.skipif(runtime._cuda_obstacle() is None, reason="this machine has a GPU")
 @pytest.mark.parametrize("driver_answers", [False, True])
-def test_without_cuda_auto_takes_the_cpu_and_cuda_is_refused(model, monkeypatch, driver_answers):
+def test_without_cuda_auto_takes_the_cpu_and_cuda_is_refused(model, monkeypatch, driver_answers, capfd):
     if driver_answers:
         monkeypatch.setattr(runtime, "_cuda_obstacle", lambda: None)
     assert runtime.Runtime(model, "auto").device == "cpu"
+    assert capfd.readouterr() == ("", "")
     with pytest.raises(o3d_lepard.DeviceError, match=r"CUDA does not work here: \w"):
         runtime.Runtime(model, "cuda")
 

@@ -14,10 +14,10 @@ ROOT = Path(__file__).parent.parent
 
 USE_WITHOUT_TORCH = """
 import sys
-sys.modules.update(torch=None, numba=None, onnx=None)
 import o3d_lepard.demo, o3d_lepard.plugins
 assert o3d_lepard.plugins.__file__.startswith(sys.argv[1])
 assert o3d_lepard.register(*o3d_lepard.demo.demo_pair()[:2]).trusted
+assert not {"torch", "numba", "onnx"} & sys.modules.keys()
 """
 
 
