@@ -9,6 +9,7 @@ from scipy.spatial import KDTree
 
 from o3d_lepard.poses import move
 from o3d_lepard.verdict import Verdict
+from o3d_lepard.voxels import cell_keys
 
 
 class Scores(NamedTuple):
@@ -101,16 +102,23 @@ def finite_rows(points: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.isfinite(points).all(1))
 
 
+def _rows_by_cell(points: np.ndarray, cell: float) -> np.ndarray:
+    """The finite rows with neighbours together, in which order a large tree is several times faster."""
+    rows = finite_rows(points)
+    return rows[np.argsort(cell_keys(points[rows] - points[rows[0]], cell))]
+
+
 def _evaluate(
     source: np.ndarray, target: np.ndarray, pose: np.ndarray, distance: float, threads: int
 ) -> Scores:
     """As Open3D's `evaluate_registration`, but exactly repeatable, and undisturbed by NaN rows."""
-    source_rows, target_rows = finite_rows(source), finite_rows(target)
+    source_rows, target_rows = (_rows_by_cell(cloud, 4 * distance) for cloud in (source, target))
     tree = KDTree(target[target_rows], balanced_tree=False, compact_nodes=False)
     gaps, nearest = tree.query(
         move(source[source_rows], pose), distance_upper_bound=distance, workers=threads
     )
     found = np.isfinite(gaps)
     pairs = np.c_[source_rows[found], target_rows[nearest[found]]].astype(np.int32)
+    pairs = pairs[np.argsort(pairs[:, 0])]
     rmse = float(np.sqrt(np.square(gaps[found]).mean())) if len(pairs) else 0.0
     return Scores(len(pairs) / len(source), rmse, pairs)

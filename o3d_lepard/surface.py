@@ -28,9 +28,11 @@ class Surface:
 
     def __init__(self, points: np.ndarray) -> None:
         self.centre, self.radius = _centre_and_radius(points)
-        thinned, self.spacing = _first_thinning(points - self.centre, self.radius)
-        self.points = _without_strays(thinned, self.radius)
-        self._log_counts, self._log_voxels = _count_by_voxel(self.points, self.spacing)
+        rotation = grid_rotation(0)
+        thinned, voxel = _first_thinning((rotation.T @ (points - self.centre).T).T, self.radius)
+        thinned = _without_strays(thinned, self.radius)
+        self.points = thinned @ rotation.T
+        self._log_counts, self._log_voxels = _count_by_voxel(thinned, voxel)
 
     def voxel_for(self, count: float) -> float:
         """The voxel size that leaves about `count` points."""
@@ -85,7 +87,6 @@ def _without_strays(points: np.ndarray, radius: float) -> np.ndarray:
 def _count_by_voxel(points: np.ndarray, voxel: float) -> tuple[np.ndarray, np.ndarray]:
     """Logarithms of the point count and the voxel size, over ever coarser thinnings."""
     counts, voxels = [len(points)], [voxel]
-    points = points @ grid_rotation(0)
     while counts[-1] > 8:  # the eight cells around the centre never merge
         voxels.append(voxels[-1] * _LEVEL_STEP)
         points = thin(points, voxels[-1])
