@@ -9,14 +9,15 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from o3d_lepard.cloud import PreparedCloud
 from o3d_lepard.poses import make_pose, move
 from o3d_lepard.sheet import Sheet, every_nth
+from o3d_lepard.surface import Surface
+from o3d_lepard.voxels import cell_keys
 
 _POLISH_POINTS = 600
 _POLISH_REACHES = np.maximum(0.8 * 0.85 ** np.arange(16), 0.35)  # in coarse voxels
 _FINAL_SPACING = 0.7  # in fine voxels
-_FINAL_POINTS = 2500
+_FINAL_POINTS = 2000
 _FINAL_STEPS = 12
 _DAMPING = 1e-4  # holds a pose still in the directions that the surfaces leave free
 _MOST_STRIDE = 8
@@ -42,7 +43,7 @@ def default_distance(fine_voxel: float) -> float:
 
 
 def refine_pose(
-    source: PreparedCloud, target: PreparedCloud, pose: np.ndarray, fine_voxel: float, reach: float
+    source: Surface, target: Surface, pose: np.ndarray, fine_voxel: float, reach: float
 ) -> np.ndarray:
     """The final ICP, between the two centred surfaces. Its kernel narrows to the scans' own noise."""
 
@@ -50,8 +51,14 @@ def refine_pose(
         noise = max(2 * np.median(np.abs(heights)), 0.01 * fine_voxel)
         return 1 / (1 + np.square(heights / noise))
 
-    points = every_nth(source.surface.points, _FINAL_POINTS)
-    sheet = Sheet.of(target, _FINAL_SPACING * fine_voxel)
+    # Only the overlap is worth normals and neighbour searches.
+    cell = 5 * max(fine_voxel, reach)
+    own, other = cell_keys(move(source.points, pose), cell), cell_keys(target.points, cell)
+    shared = np.intersect1d(own, other)
+    if not len(shared):
+        return pose
+    points = every_nth(source.points[np.isin(own, shared)], _FINAL_POINTS)
+    sheet = Sheet(target.points[np.isin(other, shared)], _FINAL_SPACING * fine_voxel)
     return _icp(points, sheet, pose, [reach] * _FINAL_STEPS, 0.005 * fine_voxel, weigh)
 
 

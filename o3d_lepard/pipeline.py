@@ -64,7 +64,7 @@ def register(
     if verdict.candidate:
         pose = verdict.candidate.pose
         if refine:
-            refined = refine_pose(source, target, pose, search.fine_voxel, distance)
+            refined = refine_pose(source.surface, target.surface, pose, search.fine_voxel, distance)
             # The verdict is about the candidate, so an ICP that has slid away from it is dropped.
             pose = refined if search.agree(verdict.candidate, refined) else pose
         pose = make_pose(shift=target.surface.centre) @ pose @ make_pose(shift=-source.surface.centre)
