@@ -1,4 +1,4 @@
-"""What the matcher is trained to do."""
+"""What the matcher and the outlier rejection are trained to do."""
 
 import torch
 import torch.nn.functional as F
@@ -30,3 +30,19 @@ def match_loss(similarity: Similarity, squared_gaps: Tensor, valid: tuple[Tensor
         noticing = (noticing * real).sum(1) / real.sum(1)
         losses.append(placing + noticing)
     return torch.stack(losses).mean()
+
+
+def inlier_loss(logits: Tensor, labels: Tensor, balanced: bool = False) -> Tensor:
+    """Cross-entropy of the matches' logits (B x N). `balanced` gives the inliers the outliers' weight."""
+    boost = (1 - labels).sum().clamp(min=1) / labels.sum().clamp(min=1) if balanced else None
+    return F.binary_cross_entropy_with_logits(logits, labels, pos_weight=boost)
+
+
+def spectral_loss(similarity: Tensor, labels: Tensor, balanced: bool = False) -> Tensor:
+    """Asks that two matches be similar (B x N x N) just if both are inliers."""
+    both = labels[:, :, None] * labels[:, None] * (1 - torch.eye(labels.shape[1], device=labels.device))
+    errors = (similarity - both) ** 2
+    if not balanced:
+        return errors.mean()
+    means = [(errors * part).sum((1, 2)) / part.sum((1, 2)).clamp(min=1) for part in (both, 1 - both)]
+    return torch.stack(means).mean()

@@ -84,3 +84,16 @@ class PoseError(_MeanOverPairs):
     def update(self, pose: Tensor, truth: Tensor) -> None:
         found, true = _array(pose), _array(truth)
         self._add([rotation_error(found, true), shift_error(found, true, np.zeros(3))])
+
+
+class InlierScores(_MeanOverPairs):
+    """Precision, recall and F1 of the matches that are kept; each is 0 where it is undefined."""
+
+    higher_is_better = True
+
+    def __init__(self) -> None:
+        super().__init__((3,))
+
+    def update(self, kept: Tensor, true: Tensor) -> None:
+        hits, n_kept, n_true = (int(mask.sum()) for mask in (kept & true, kept, true))
+        self._add([hits / max(1, n_kept), hits / max(1, n_true), 2 * hits / max(1, n_kept + n_true)])

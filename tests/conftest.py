@@ -8,13 +8,22 @@ import o3d_lepard
 from o3d_lepard.demo import demo_pair
 
 
+def data_folder(name):
+    """Real scans and golden vectors are for evaluation only, and are not part of the repository."""
+    folder = Path(os.environ.get("O3D_LEPARD_TEST_DATA", "unset"), name)
+    if not folder.is_dir():
+        pytest.skip(f"O3D_LEPARD_TEST_DATA names no folder with {name}/")
+    return folder
+
+
 @pytest.fixture(scope="session")
 def scans():
-    """The real scans, which are for evaluation only and are not part of the repository."""
-    folder = Path(os.environ.get("O3D_LEPARD_TEST_DATA", "unset"), "scans")
-    if not folder.is_dir():
-        pytest.skip("O3D_LEPARD_TEST_DATA names no folder with scans/")
-    return folder
+    return data_folder("scans")
+
+
+@pytest.fixture(scope="session")
+def reference():
+    return data_folder("reference")
 
 
 @pytest.fixture(scope="session")

@@ -62,24 +62,35 @@ def apply_poses(points: Tensor, poses: Tensor) -> Tensor:
     return (points[..., None, :] * poses[:, None, :3, :3]).sum(-1) + poses[:, None, :3, 3]
 
 
+def spatial_consistency(source: Tensor, target: Tensor, tolerance: float) -> Tensor:
+    """B x K x K: 1 for two matches that keep their distance, and 0 from a change of `tolerance` on."""
+    stretch = (
+        squared_distances(source, source).sqrt() - squared_distances(target, target).sqrt()
+    ) / tolerance
+    return (1 - stretch * stretch).relu()
+
+
+def squared_residuals(source: Tensor, target: Tensor, poses: Tensor) -> Tensor:
+    """B x S x K, under poses B x S x 4 x 4."""
+    homogeneous = torch.cat([source, torch.ones_like(source[..., :1])], -1).mT
+    miss = (poses[:, :, :3].flatten(1, 2) @ homogeneous).unflatten(1, (-1, 3)) - target.mT[:, None]
+    return (miss * miss).sum(2)
+
+
 def propose_poses(source: Tensor, target: Tensor, weights: Tensor, seeds: Tensor) -> Proposals:
     """One pose per seed match, from the matches that keep their distances to it and to each other.
 
     Lengths are in units of the tolerance on those distances. `seeds` are indices of matches.
     """
     with torch.autocast(source.device.type, enabled=False):
-        stretch = squared_distances(source, source).sqrt() - squared_distances(target, target).sqrt()
-        agreement = (1 - stretch * stretch).relu()
+        agreement = spatial_consistency(source, target, 1.0)
         weights = weights[:, None]
         votes = allowed = agreement.index_select(1, seeds) * weights
         for _ in range(3):
             backing = votes @ agreement
             votes = allowed * backing * backing
             votes = votes / votes.sum(-1, keepdim=True).clamp(min=_TINY)
-        homogeneous = torch.cat([source, torch.ones_like(source[..., :1])], -1).mT
         for _ in range(2):
             poses = fit_poses(source, target, votes)
-            moved = (poses[:, :, :3].flatten(1, 2) @ homogeneous).unflatten(1, (-1, 3))
-            miss = moved - target.mT[:, None]
-            votes = weights * (1 - (miss * miss).sum(2) / 1.5**2).relu()
+            votes = weights * (1 - squared_residuals(source, target, poses) / 1.5**2).relu()
         return Proposals(poses, votes.sum(-1))
