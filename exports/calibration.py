@@ -1,4 +1,7 @@
-"""Fits the verdict's weights to a model, on generated pairs that it has not been trained on."""
+"""Fits the verdict's weights to a model, on generated pairs that it has not been trained on.
+
+A Lepard's verdict is for its own matches. PointDSC's is for any other matcher's, and is fitted on FPFH's.
+"""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -12,20 +15,24 @@ from scipy.optimize import minimize
 from scipy.spatial import KDTree
 from scipy.special import logsumexp
 
+from o3d_lepard.candidates import Candidates
 from o3d_lepard.cloud import prepare
 from o3d_lepard.lightning_modules.scenes.dice import Dice
 from o3d_lepard.lightning_modules.scenes.pairs import endless_pairs
-from o3d_lepard.matcher import LepardMatcher
-from o3d_lepard.model_file import ModelFile
+from o3d_lepard.matchers import load_matcher
+from o3d_lepard.model_file import LepardArchitecture, ModelFile
+from o3d_lepard.pipeline import load_estimators
 from o3d_lepard.poses import make_pose, move, random_rotation, rms_gap
-from o3d_lepard.search import PoseSearch
-from o3d_lepard.verdict import evidence, judged_rounds
+from o3d_lepard.search import ROUNDS, PoseSearch, Round
+from o3d_lepard.verdict import evidence
 from o3d_lepard.voxels import thin
 
 _SCENES = {"room": 0.6, "street": 0.15, "object": 0.25}
-_UNRELATED_SHARE = 0.15
+_KINDS = {"related": 0.78, "unrelated": 0.12, "mirrored": 0.05, "rescaled": 0.05}
 _SEED = 3, 0  # apart from the streams of training and validation
 _SHRINKAGE = 0.2
+_ONE_POSE_THEN_RIVALS = Round((0.8,), 1), Round((), 9)  # as from RANSAC, then as from PointDSC
+_ONLY_LEPARDS = {"support", "proposal_support"}  # other matchers' confidences have no common scale
 
 
 class Contest(NamedTuple):
@@ -37,12 +44,35 @@ class Contest(NamedTuple):
 
 def calibrate(path: Path, pairs: int) -> None:
     """Rewrites the model with new weights for its verdict. The old ones decide how far each search goes."""
-    matcher, rng = LepardMatcher(path), np.random.default_rng(_SEED)
-    contests: list[Contest] = []
-    for source, target, related in track(islice(_scans(rng), pairs), "Calibrating", pairs):
-        contests += _contests(matcher, source, target, random_rotation(rng), related)
     model = ModelFile.read(path)
+    contests = [
+        contest
+        for own in track(islice(generated_contests(path), pairs), "Calibrating", pairs)
+        for contest in own
+    ]
     replace(model, card=replace(model.card, verdict=fit_verdict(contests))).write(path)
+
+
+def generated_contests(path: Path, threads: int | None = None) -> Iterator[list[Contest]]:
+    """Pair by pair, without end."""
+    card, rng = ModelFile.read(path).card, np.random.default_rng(_SEED)
+    is_lepard = isinstance(card.architecture, LepardArchitecture)
+    matcher = load_matcher(path if is_lepard else "fpfh", "auto", threads)
+    estimators = load_estimators("auto" if is_lepard else path, matcher, "auto", threads)
+    schedule, left_out = (ROUNDS["auto"], set()) if is_lepard else (_ONE_POSE_THEN_RIVALS, _ONLY_LEPARDS)
+    for source_scan, target_scan, related in _scans(rng):
+        rotation = random_rotation(rng)
+        source, target = prepare(source_scan @ rotation), prepare(target_scan)
+        truth = make_pose(rotation, rotation @ source.surface.centre - target.surface.centre)
+        search = PoseSearch(matcher, estimators, source, target)
+        overlap, reach = _overlap(search.candidates, truth), search.candidates.coarse_voxel
+        yield [
+            Contest(
+                [{k: v for k, v in evidence(c).items() if k not in left_out} for c in ranked],
+                [related and bool(rms_gap(overlap, c.pose, truth) < reach) for c in ranked],
+            )
+            for ranked, _ in search.rounds(schedule, card.verdict, to_the_end=not is_lepard)
+        ]
 
 
 def fit_verdict(contests: list[Contest]) -> dict[str, float]:
@@ -64,27 +94,25 @@ def fit_verdict(contests: list[Contest]) -> dict[str, float]:
 
 
 def _scans(rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray, bool]]:
-    """An unrelated pair is from two scenes of one kind, so that it looks alike."""
-    streams = {scene: pairwise(endless_pairs(rng, {scene: 1}, per_scene=1)) for scene in _SCENES}
+    """Pairs that no pose aligns look alike: two scenes of one kind, or one scene mirrored or at two sizes."""
+    streams, dice = (
+        {scene: pairwise(endless_pairs(rng, {scene: 1}, per_scene=1)) for scene in _SCENES},
+        Dice(rng),
+    )
     while True:
-        earlier, pair = next(streams[Dice(rng).pick(list(_SCENES), list(_SCENES.values()))])
-        related = rng.random() > _UNRELATED_SHARE
-        yield pair.source, (pair if related else earlier).target, related
+        earlier, pair = next(streams[dice.pick(list(_SCENES), list(_SCENES.values()))])
+        match dice.pick(list(_KINDS), list(_KINDS.values())):
+            case "related":
+                yield pair.source, pair.target, True
+            case "unrelated":
+                yield pair.source, earlier.target, False
+            case "mirrored":
+                yield -pair.source, pair.target, False
+            case "rescaled":
+                yield pair.source * dice.scale(1.15, 1.6) ** dice.pick([-1, 1]), pair.target, False
 
 
-def _contests(
-    matcher: LepardMatcher,
-    source_scan: np.ndarray,
-    target_scan: np.ndarray,
-    rotation: np.ndarray,
-    related: bool,
-) -> Iterator[Contest]:
-    source, target = prepare(source_scan @ rotation), prepare(target_scan)
-    truth = make_pose(rotation, rotation @ source.surface.centre - target.surface.centre)
-    search = PoseSearch(matcher, source, target)
-    points = thin(source.surface.points, search.fine_voxel)
-    gaps = KDTree(target.surface.points).query(move(points, truth))[0]
-    overlapping = points[gaps <= max(search.fine_voxel, gaps.min())]
-    for ranked, _ in judged_rounds(search, "auto", matcher.card.verdict):
-        right = [related and bool(rms_gap(overlapping, c.pose, truth) < search.coarse_voxel) for c in ranked]
-        yield Contest([evidence(candidate) for candidate in ranked], right)
+def _overlap(pair: Candidates, truth: np.ndarray) -> np.ndarray:
+    points = thin(pair.source.surface.points, pair.fine_voxel)
+    gaps = KDTree(pair.target.surface.points).query(move(points, truth))[0]
+    return points[gaps <= max(pair.fine_voxel, gaps.min())]

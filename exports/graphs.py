@@ -1,15 +1,25 @@
-"""The four exported units. Their input and output names are part of the model format."""
+"""The exported units. Their input and output names are part of the model format."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from o3d_lepard.lightning_modules.networks.estimation import Proposals, propose_poses
-from o3d_lepard.lightning_modules.networks.geometry import take
 from o3d_lepard.lightning_modules.networks.lepard import Encoding, Lepard
 from o3d_lepard.lightning_modules.networks.matching import Matches, best_matches
+from o3d_lepard.lightning_modules.networks.narrow_pointdsc import NarrowPointDSC
+from o3d_lepard.lightning_modules.networks.pointdsc import PointDSC
+from o3d_lepard.lightning_modules.networks.spectral import Estimate, estimate_narrow, estimate_published
+from o3d_lepard.matches import MatchGraph
+from o3d_lepard.model_file import (
+    LepardArchitecture,
+    ModelCard,
+    PointDSCArchitecture,
+    PublishedPointDSCArchitecture,
+)
 from o3d_lepard.pyramid import Pyramid
 
 _SIDES = ("source", "target")
@@ -20,6 +30,7 @@ class Unit(NamedTuple):
     run: Callable[..., tuple[Tensor, ...]]  # takes the network, then the inputs
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
+    ranked: tuple[str, ...] = ()  # outputs whose order, after the first, rests on near ties
 
 
 def _encode(network: Lepard, *cloud: Tensor) -> tuple[Tensor, ...]:
@@ -41,11 +52,24 @@ def _estimate(network: Lepard, *inputs: Tensor) -> tuple[Tensor, ...]:
     return tuple(propose_poses(*inputs))
 
 
+def _narrow_pointdsc(network: NarrowPointDSC, *graph: Tensor) -> tuple[Tensor, ...]:
+    return tuple(estimate_narrow(network, MatchGraph(*graph)))
+
+
+def _published_pointdsc(
+    settings: PublishedPointDSCArchitecture, network: PointDSC, source: Tensor, target: Tensor
+) -> tuple[Tensor, ...]:
+    """Like the narrow one it takes lengths in inlier distances, though its network has a unit of its own."""
+    unit = settings.inlier_distance
+    poses, probabilities = estimate_published(network, source * unit, target * unit, settings)[0]
+    return poses * torch.tensor([[1, 1, 1, 1 / unit]] * 3 + [[1, 1, 1, 1]]), probabilities
+
+
 def _for_both_sides(*names: str) -> tuple[str, ...]:
     return tuple(f"{side}_{name}" for side in _SIDES for name in names)
 
 
-UNITS = {
+_LEPARD_UNITS = {
     "encode": Unit(_encode, Pyramid._fields, _ENCODED),
     "match": Unit(
         _match,
@@ -57,34 +81,19 @@ UNITS = {
 }
 
 
+def units(card: ModelCard) -> dict[str, Unit]:
+    match card.architecture:
+        case LepardArchitecture():
+            return _LEPARD_UNITS
+        case PointDSCArchitecture():
+            return {"estimate": Unit(_narrow_pointdsc, MatchGraph._fields, Estimate._fields, ("poses",))}
+    return {"estimate": Unit(partial(_published_pointdsc, card.architecture), _SIDES, Estimate._fields)}
+
+
 class UnitModule(nn.Module):
-    def __init__(self, network: Lepard, unit: Unit) -> None:
+    def __init__(self, network: nn.Module, unit: Unit) -> None:
         super().__init__()
         self.network, self.unit = network, unit
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, ...]:
         return self.unit.run(self.network, *inputs)
-
-
-@torch.no_grad()
-def unit_inputs(
-    network: Lepard, source: Pyramid[Tensor], target: Pyramid[Tensor], pose: Tensor
-) -> dict[str, tuple[Tensor, ...]]:
-    """What each unit is given for one pair."""
-    clouds = [network.encoder(source), network.encoder(target)]
-    to_match = tuple(field for cloud in clouds for field in (cloud.coarse_surfels, cloud.coarse_features))
-    rows, columns, confidence, *contexts = _match(network, *to_match)
-    clouds = [
-        cloud._replace(coarse_features=context) for cloud, context in zip(clouds, contexts, strict=True)
-    ]
-    return {
-        "encode": tuple(source),
-        "match": to_match,
-        "rematch": (pose, *clouds[0], *clouds[1]),
-        "estimate": (
-            take(source.coarse, rows),
-            take(target.coarse, columns),
-            confidence,
-            torch.arange(0, 26, 2),
-        ),
-    }

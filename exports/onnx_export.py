@@ -12,40 +12,40 @@ import onnx
 import onnxscript.optimizer
 import safetensors.torch
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from o3d_lepard.errors import ModelError
-from o3d_lepard.exports.graphs import UNITS, UnitModule, unit_inputs
-from o3d_lepard.lightning_modules.examples import make_example
-from o3d_lepard.lightning_modules.networks.lepard import Lepard
-from o3d_lepard.lightning_modules.scenes.pairs import endless_pairs
-from o3d_lepard.model_file import WEIGHTS, ModelCard, ModelFile
-from o3d_lepard.pyramid import Pyramid
+from o3d_lepard.exports.graphs import Unit, UnitModule, units
+from o3d_lepard.exports.samples import sample_inputs
+from o3d_lepard.model_file import WEIGHTS, ModelCard, ModelFile, PublishedPointDSCArchitecture
 from o3d_lepard.runtime import Runtime
 
 OPSET = 18
 IR_VERSION = 10
+_TYPES = {"F16": onnx.TensorProto.FLOAT16, "F32": onnx.TensorProto.FLOAT}
 
 
-def export_model(network: Lepard, card: ModelCard, path: Path) -> None:
+def export_model(network: nn.Module, card: ModelCard, path: Path) -> None:
     """Writes nothing unless the graphs agree with torch on pairs of other sizes than the traced one."""
+    # Imported weights keep their precision, so that they give their authors' results.
+    stored = torch.float32 if isinstance(card.architecture, PublishedPointDSCArchitecture) else torch.float16
     weights = safetensors.torch.save(
-        {name: value.half().cpu() for name, value in network.state_dict().items()}
+        {name: value.to("cpu", stored).contiguous() for name, value in network.state_dict().items()}
     )
     network = deepcopy(network).cpu().eval()
     network.load_state_dict(safetensors.torch.load(weights))
-    inputs = _sample_inputs(network, card, "room", share=0.4)
-    graphs = {name: _export_unit(network, name, inputs[name], weights) for name in UNITS}
+    inputs = sample_inputs(network, card, "room", share=0.4)
+    graphs = {name: _export_unit(network, unit, inputs[name], weights) for name, unit in units(card).items()}
     model = ModelFile(card, weights, graphs)
     check_against_torch(model, network)
     model.write(path)
 
 
-def check_against_torch(model: ModelFile, network: Lepard) -> None:
+def check_against_torch(model: ModelFile, network: nn.Module) -> None:
     runtime = Runtime(model, "cpu")
     for scene, share in (("street", 1.0), ("object", 0.2)):
-        for name, inputs in _sample_inputs(network, model.card, scene, share).items():
-            unit = UNITS[name]
+        for name, inputs in sample_inputs(network, model.card, scene, share).items():
+            unit = units(model.card)[name]
             with torch.no_grad():
                 expected = unit.run(network, *inputs)
             found = runtime.run(
@@ -53,25 +53,15 @@ def check_against_torch(model: ModelFile, network: Lepard) -> None:
             )
             for output, value in zip(unit.outputs, expected, strict=True):
                 # Near ties reorder matches and turn the odd normal, so a few values may differ.
-                same_shape = found[output].shape == value.shape
-                if not same_shape or np.isclose(found[output], value.numpy(), 1e-2, 1e-3).mean() < 0.9:
+                part = np.s_[:, :1] if output in unit.ranked else ...
+                ours, theirs = found[output][part], value.numpy()[part]
+                if ours.shape != theirs.shape or np.isclose(ours, theirs, 1e-2, 1e-3).mean() < 0.9:
                     raise ModelError(f"the exported {name} graph disagrees with torch on {output}")
 
 
-def _sample_inputs(
-    network: Lepard, card: ModelCard, scene: str, share: float
-) -> dict[str, tuple[Tensor, ...]]:
-    rng = np.random.default_rng(0)
-    example = make_example(rng, next(endless_pairs(rng, {scene: 1})), card.architecture.budgets, share)
-    source, target = (Pyramid(*(torch.from_numpy(field)[None] for field in cloud)) for cloud in example[:2])
-    return unit_inputs(network, source, target, torch.from_numpy(example.pose)[None])
-
-
-def _export_unit(network: Lepard, name: str, inputs: tuple[Tensor, ...], weights: bytes) -> bytes:
-    unit = UNITS[name]
-    logging.getLogger("torch.onnx").setLevel(
-        logging.ERROR
-    )  # it lists each torchvision operator that it lacks
+def _export_unit(network: nn.Module, unit: Unit, inputs: tuple[Tensor, ...], weights: bytes) -> bytes:
+    # It lists each torchvision operator that it lacks.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
         program = torch.onnx.export(
             UnitModule(network, unit).eval(),
@@ -118,7 +108,10 @@ def _attach_weights(graph: onnx.GraphProto, parameters: set[str], weights: bytes
         key = name.removeprefix("network.")
         begin, end = header[key]["data_offsets"]
         stored = graph.initializer.add(
-            name=key, data_type=onnx.TensorProto.FLOAT16, dims=header[key]["shape"], data_location="EXTERNAL"
+            name=key,
+            data_type=_TYPES[header[key]["dtype"]],
+            dims=header[key]["shape"],
+            data_location="EXTERNAL",
         )
         for field, text in {"location": WEIGHTS, "offset": start + begin, "length": end - begin}.items():
             stored.external_data.add(key=field, value=str(text))

@@ -1,13 +1,21 @@
 """Loads the weights of the methods' authors, which users obtain themselves, into our networks."""
 
+import json
 import re
 from collections.abc import Mapping
+from pathlib import Path
 
 from torch import Tensor
 
 from o3d_lepard.errors import ModelError
+from o3d_lepard.exports.onnx_export import export_model
 from o3d_lepard.lightning_modules.networks.pointdsc import PointDSC
+from o3d_lepard.lightning_modules.recipe_module import read_tensors
+from o3d_lepard.model_file import SHIPPED_POINTDSC, ModelCard, ModelFile, PublishedPointDSCArchitecture
 
+_MOST_MATCHES = 3000  # all of them go through the quadratic part
+# The authors' inlier distance and length tolerance, for 3DMatch and for KITTI.
+_RELEASES = (0.1, 0.1), (0.6, 1.2)
 _NONLOCAL = r"encoder.blocks.NonLocal_layer_\1"
 _POINTDSC_NAMES = {
     r"feature_tolerance": "sigma",
@@ -24,6 +32,45 @@ _POINTDSC_NAMES = {
     r"blocks\.(\d+)\.message\.1\.norm": f"{_NONLOCAL}.fc_message.4",
     r"blocks\.(\d+)\.message\.2": f"{_NONLOCAL}.fc_message.6",
 }
+
+
+def import_pointdsc(checkpoint: Path, output: Path, inlier_distance: float | None = None) -> list[str]:
+    """Writes a model for `estimator=`, and returns the checkpoint's keys that it has no use for."""
+    state = read_tensors(checkpoint)
+    try:
+        if not (isinstance(state, dict) and all(isinstance(value, Tensor) for value in state.values())):
+            raise ModelError("it is not a PointDSC checkpoint: it holds more than named tensors")
+        if not all(value.isfinite().all() for value in state.values()):
+            raise ModelError("some of its weights are not finite")
+        network, unused = load_published_pointdsc(state)
+        distances = _distances(checkpoint, state, inlier_distance)
+    except ModelError as error:
+        raise ModelError(f"cannot import {checkpoint}: {error}") from error
+    shape = network.start.out_features, len(network.blocks), _MOST_MATCHES
+    verdict = ModelFile.read(SHIPPED_POINTDSC).card.verdict
+    export_model(network, ModelCard(PublishedPointDSCArchitecture(*shape, *distances), verdict, ()), output)
+    return [key for key in unused if key != "sigma_spat"]
+
+
+def _distances(
+    checkpoint: Path, state: Mapping[str, Tensor], inlier: float | None
+) -> tuple[float, float, float]:
+    """For inliers, consistency and refinement. Only the second is in the checkpoint, and not always."""
+    settings, path = {}, checkpoint.absolute().parent.parent / "config.json"
+    try:
+        if path.is_file():
+            given = json.loads(path.read_bytes())
+            settings = {name: float(given[name]) for name in ("inlier_threshold", "sigma_d") if name in given}
+    except (TypeError, ValueError) as error:
+        raise ModelError(f"cannot read {path}: {error}") from error
+    tolerance = round(float(state["sigma_spat"]), 6) if "sigma_spat" in state else settings.get("sigma_d")
+    inlier = (
+        inlier or settings.get("inlier_threshold") or next((a for a, b in _RELEASES if b == tolerance), None)
+    )
+    if not inlier:
+        raise ModelError(f"it does not hold its inlier distance, nor does {path}; give --inlier-distance")
+    tolerance = tolerance or dict(_RELEASES).get(inlier, inlier)
+    return inlier, tolerance, tolerance
 
 
 def published_pointdsc_key(name: str) -> str:

@@ -1,17 +1,22 @@
-"""Generated scans as a Lightning data module."""
+"""Generated scans, and matches on them, as Lightning data modules."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
-from itertools import count, islice
-from typing import cast
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import batched, count, islice
+from typing import Any, cast
 
 import lightning
 import numpy as np
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+from o3d_lepard.lightning_modules import match_sets
 from o3d_lepard.lightning_modules.examples import Batch, collate, make_example
-from o3d_lepard.lightning_modules.module import LepardModule
+from o3d_lepard.lightning_modules.lepard_module import LepardModule
+from o3d_lepard.lightning_modules.match_sets import MatchBatch, MatchSet
 from o3d_lepard.lightning_modules.recipe import Recipe
+from o3d_lepard.lightning_modules.recipe_module import RecipeModule
+from o3d_lepard.lightning_modules.scenes.dice import Dice
 from o3d_lepard.lightning_modules.scenes.pairs import endless_pairs
 
 _TRAINING, _VALIDATION, _SHARES = range(3)  # the first word of a seed, so that no two uses share one
@@ -20,34 +25,106 @@ _FEWEST_COARSE_POINTS = 8
 
 
 @dataclass
-class PairStream(IterableDataset[Batch]):
+class Stream(IterableDataset):
     """Batches, endless by default. Streams that differ in `seed`, `rank` or worker share no scene."""
 
-    recipe: Recipe
-    budgets: Sequence[int]
-    batch_size: int
-    seed: Sequence[int]
+    # From this process's random numbers, and from ones that are the same in all processes.
+    generate: Callable[[np.random.Generator, np.random.Generator], Iterator[Any]]
+    seed: list[int]
     rank: int
     batches: int | None = None
 
-    def __iter__(self) -> Iterator[Batch]:
+    def __iter__(self) -> Iterator[Any]:
         worker = get_worker_info()
         seed = [*self.seed, worker.id if worker else 0]
-        rng = np.random.default_rng([*seed, self.rank])
-        pairs = _shuffled(
-            rng, endless_pairs(rng, self.recipe.scenes, _PAIRS_PER_SCENE), self.recipe.shuffle_pairs
-        )
+        own, common = np.random.default_rng([*seed, self.rank]), np.random.default_rng([_SHARES, *seed])
+        return islice(self.generate(own, common), self.batches)
+
+
+class _Generated(lightning.LightningDataModule):
+    """The LightningModule's history decides which scenes are generated."""
+
+    def __init__(self, recipe: Recipe, batch_size: int = 1, workers: int = 0) -> None:
+        super().__init__()
+        self.recipe, self.batch_size, self.workers = recipe, batch_size, workers
+
+    def train_dataloader(self) -> DataLoader:
+        # Lightning asks after it has restored a checkpoint, so a resumed run starts on new scenes.
+        pairs_seen = sum(training.pairs for training in self._module.card.lineage)
+        seed = [_TRAINING, self.recipe.seed, pairs_seen]
+        stream = Stream(self._generator(training=True), seed, self._module.global_rank)
+        return DataLoader(stream, batch_size=None, num_workers=self.workers)
+
+    def val_dataloader(self) -> DataLoader:
+        own = -(-self.recipe.validation_pairs // self._module.trainer.world_size)
+        stream = Stream(self._generator(training=False), [_VALIDATION, 0, 0], self._module.global_rank, own)
+        return DataLoader(stream, batch_size=None)
+
+    def _generator(self, training: bool) -> Callable[..., Iterator[Any]]:
+        raise NotImplementedError
+
+    @property
+    def _module(self) -> RecipeModule:
+        assert self.trainer is not None
+        return cast(RecipeModule, self.trainer.lightning_module)
+
+
+class GeneratedScans(_Generated):
+    """For a `LepardModule`."""
+
+    def _generator(self, training: bool) -> Callable[..., Iterator[Batch]]:
+        budgets = self._module.card.architecture.budgets
+        return partial(_scan_batches, self.recipe, budgets, self.batch_size if training else 1)
+
+
+class GeneratedMatches(_Generated):
+    """For a `PointDSCModule`. Lepard's matches come from the shipped model."""
+
+    def _generator(self, training: bool) -> Callable[..., Iterator[MatchBatch]]:
+        return partial(_match_batches, self.recipe, self.batch_size if training else 1, training)
+
+
+def _scan_batches(
+    recipe: Recipe,
+    budgets: tuple[int, ...],
+    batch_size: int,
+    rng: np.random.Generator,
+    common: np.random.Generator,
+) -> Iterator[Batch]:
+    pairs = _shuffled(rng, endless_pairs(rng, recipe.scenes, _PAIRS_PER_SCENE), recipe.shuffle_pairs)
+    for _ in count():
         # All ranks draw the same shares, so that none waits for another's larger batch.
-        shares = np.random.default_rng([_SHARES, *seed])
-        for _ in islice(count(), self.batches):
-            share = 1.0 if shares.random() < self.recipe.full_budget_share else shares.uniform(0.3, 0.8)
-            examples = (make_example(rng, pair, self.budgets, share) for pair in pairs)
-            usable = (
-                e
-                for e in examples
-                if min(len(e.source.coarse), len(e.target.coarse)) >= _FEWEST_COARSE_POINTS
-            )
-            yield collate(list(islice(usable, self.batch_size)))
+        share = 1.0 if common.random() < recipe.full_budget_share else common.uniform(0.3, 0.8)
+        examples = (make_example(rng, pair, budgets, share) for pair in pairs)
+        usable = (
+            e for e in examples if min(len(e.source.coarse), len(e.target.coarse)) >= _FEWEST_COARSE_POINTS
+        )
+        yield collate(list(islice(usable, batch_size)))
+
+
+def _match_batches(
+    recipe: Recipe, batch_size: int, training: bool, rng: np.random.Generator, common: np.random.Generator
+) -> Iterator[MatchBatch]:
+    sets: Iterable[MatchSet] = generated_matches(Dice(rng), recipe)
+    if training:
+        repeats = (own for own in sets for _ in range(recipe.variations))
+        sets = (match_sets.varied(Dice(rng), own) for own in _shuffled(rng, repeats, recipe.shuffle_pairs))
+    return (match_sets.collate_matches(rng, own) for own in batched(sets, batch_size))
+
+
+def generated_matches(dice: Dice, recipe: Recipe) -> Iterator[MatchSet]:
+    """Sets with too few inliers to be solved are left out."""
+    lepard = LepardModule.from_model(Recipe.load("lepard"))
+    budgets = lepard.card.architecture.budgets
+    makers: dict[str, Callable[..., MatchSet]] = {
+        "fpfh": match_sets.fpfh_matches,
+        "scattered": match_sets.scattered_matches,
+        "lepard": partial(match_sets.lepard_matches, network=lepard.network.eval(), budgets=budgets),
+    }
+    for pair in endless_pairs(dice.rng, recipe.scenes, _PAIRS_PER_SCENE):
+        own = makers[dice.pick(list(recipe.matchers), list(recipe.matchers.values()))](dice, pair)
+        if own.inliers().sum() >= max(5, match_sets.LEAST_INLIER_SHARE / 3 * len(own.matches.source)):
+            yield own
 
 
 def _shuffled[T](rng: np.random.Generator, items: Iterable[T], held: int) -> Iterator[T]:
@@ -56,30 +133,3 @@ def _shuffled[T](rng: np.random.Generator, items: Iterable[T], held: int) -> Ite
         pool.append(item)
         if len(pool) > held:
             yield pool.pop(rng.integers(len(pool)))
-
-
-class GeneratedScans(lightning.LightningDataModule):
-    """For a `LepardModule`, whose budgets and history decide what is generated."""
-
-    def __init__(self, recipe: Recipe, batch_size: int = 1, workers: int = 0) -> None:
-        super().__init__()
-        self.recipe, self.batch_size, self.workers = recipe, batch_size, workers
-
-    def train_dataloader(self) -> DataLoader[Batch]:
-        # Lightning asks after it has restored a checkpoint, so a resumed run starts on new scenes.
-        pairs_seen = sum(training.pairs for training in self._module.card.lineage)
-        stream = self._stream(self.batch_size, [_TRAINING, self.recipe.seed, pairs_seen])
-        return DataLoader(stream, batch_size=None, num_workers=self.workers)
-
-    def val_dataloader(self) -> DataLoader[Batch]:
-        own = -(-self.recipe.validation_pairs // self._module.trainer.world_size)
-        return DataLoader(replace(self._stream(1, [_VALIDATION, 0, 0]), batches=own), batch_size=None)
-
-    def _stream(self, batch_size: int, seed: list[int]) -> PairStream:
-        module = self._module
-        return PairStream(self.recipe, module.card.architecture.budgets, batch_size, seed, module.global_rank)
-
-    @property
-    def _module(self) -> LepardModule:
-        assert self.trainer is not None
-        return cast(LepardModule, self.trainer.lightning_module)

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from o3d_lepard.lightning_modules.scenes.pairs import ScanPair
-from o3d_lepard.poses import make_pose, random_rotation, rescale
+from o3d_lepard.poses import make_pose, move, random_rotation, rescale
 from o3d_lepard.pyramid import Pyramid, build_pyramid
 from o3d_lepard.surface import Surface, grid_rotation, shared_voxels
 
@@ -20,6 +20,12 @@ class Example(NamedTuple):
     source: Pyramid[np.ndarray]
     target: Pyramid[np.ndarray]
     pose: np.ndarray  # source into target, in coarse voxels
+    voxel: float  # the coarse one, in the scene's unit
+    frames: tuple[np.ndarray, ...]  # from each cloud, scaled to the scene's unit, into the scene
+
+    def in_scene(self, *points: np.ndarray) -> list[np.ndarray]:
+        """Source and target points where they were scanned."""
+        return [move(own * self.voxel, frame) for own, frame in zip(points, self.frames, strict=True)]
 
 
 class Batch(NamedTuple):
@@ -41,11 +47,13 @@ def make_example(rng: np.random.Generator, pair: ScanPair, budgets: Sequence[int
         build_pyramid(source.points, voxels, grid_rotation(0)),
         build_pyramid(target.points, voxels, grid_rotation(0)),
         pose.astype(np.float32),
+        voxels[-1],
+        tuple(make_pose(r.T, s.centre @ r) for r, s in zip(rotations, surfaces, strict=True)),
     )
 
 
 def collate(examples: Sequence[Example]) -> Batch:
-    sources, targets, poses = zip(*examples, strict=True)
+    sources, targets, poses, *_ = zip(*examples, strict=True)
     (source, source_valid), (target, target_valid) = _stack(sources), _stack(targets)
     return Batch(
         source,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import tomllib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import get_type_hints
 
@@ -11,13 +11,25 @@ from o3d_lepard.errors import InputError
 from o3d_lepard.lightning_modules.scenes.pairs import SCENES
 
 _SHIPPED = Path(__file__).parent / "recipes"
+_MATCHERS = {"fpfh", "lepard", "scattered"}
+_POSITIVE = (
+    "pairs",
+    "batch",
+    "rate",
+    "warmup_pairs",
+    "decay_share",
+    "validate_every",
+    "save_every",
+    "variations",
+)
 
 
 @dataclass(frozen=True)
 class Recipe:
-    """`recipes/lepard.toml` explains each field."""
+    """The files in `recipes/` explain each field."""
 
     name: str
+    method: str
     pairs: int
     batch: int
     rate: float
@@ -26,11 +38,15 @@ class Recipe:
     weight_decay: float
     seed: int
     scenes: dict[str, float]
-    full_budget_share: float
     shuffle_pairs: int
     validation_pairs: int
     validate_every: int
     save_every: int
+    # Lepard's alone.
+    full_budget_share: float = 0.0
+    # PointDSC's alone.
+    variations: int = 1
+    matchers: dict[str, float] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         for name, kind in get_type_hints(Recipe).items():
@@ -39,21 +55,27 @@ class Recipe:
                 raise ValueError(
                     f"{name} must be {'a whole' if kind is int else 'a'} number that is not negative"
                 )
-        if unknown := set(self.scenes) - set(SCENES):
-            raise ValueError(f"unknown scenes {sorted(unknown)}; there are {sorted(SCENES)}")
-        for name in ("pairs", "batch", "rate", "warmup_pairs", "decay_share", "validate_every", "save_every"):
+        for name, known in {"scenes": set(SCENES), "matchers": _MATCHERS}.items():
+            if unknown := set(getattr(self, name)) - known:
+                raise ValueError(f"unknown {name} {sorted(unknown)}; there are {sorted(known)}")
+        for name in _POSITIVE:
             if getattr(self, name) == 0:
                 raise ValueError(f"{name} must be positive")
 
     @classmethod
     def load(cls, name_or_path: str | Path = "lepard") -> Recipe:
-        """A shipped recipe by name, or a TOML file, which needs only what differs from `lepard`."""
+        """A shipped recipe by name, or a TOML file, which needs only what differs from its method's."""
         shipped = {path.stem: path for path in _SHIPPED.glob("*.toml")}
         path = shipped.get(str(name_or_path), Path(name_or_path))
         if not path.is_file():
             raise InputError(f"{name_or_path} is neither a file nor one of the recipes {sorted(shipped)}")
         try:
-            default, own = (tomllib.loads(p.read_text("utf-8-sig")) for p in (shipped["lepard"], path))
+            own = tomllib.loads(path.read_text("utf-8-sig"))
+            if (method := own.get("method", "lepard")) not in shipped:
+                raise ValueError(f"method must be one of {sorted(shipped)}")
+            default = tomllib.loads(shipped[method].read_text("utf-8"))
+            if unknown := own.keys() - default.keys():
+                raise ValueError(f"{method} has no setting {sorted(unknown)}")
             return cls(name=path.stem, **default | own)
         except (TypeError, ValueError) as error:
             raise InputError(f"cannot use the recipe {path}: {error}") from error

@@ -12,23 +12,30 @@ from lightning.pytorch.callbacks import ModelCheckpoint
 from lightning.pytorch.loggers import CSVLogger
 
 from o3d_lepard.errors import DeviceError, InputError
-from o3d_lepard.lightning_modules.data import GeneratedScans
-from o3d_lepard.lightning_modules.module import LepardModule
+from o3d_lepard.lightning_modules.data import GeneratedMatches, GeneratedScans
+from o3d_lepard.lightning_modules.lepard_module import LepardModule
+from o3d_lepard.lightning_modules.pointdsc_module import PointDSCModule
 from o3d_lepard.lightning_modules.recipe import Recipe
-from o3d_lepard.model_file import SHIPPED_MODEL
+from o3d_lepard.lightning_modules.recipe_module import RecipeModule
 from o3d_lepard.parallel import usable_cores
 
 CHECKPOINT = "last.ckpt"
+_MODULES: dict[str, type[RecipeModule]] = {"lepard": LepardModule, "pointdsc": PointDSCModule}
+_DATA = {"lepard": GeneratedScans, "pointdsc": GeneratedMatches}
+
+
+def load_checkpoint(path: Path) -> RecipeModule:
+    return RecipeModule.from_checkpoint(path, _MODULES)
 
 
 def train(
     recipe: Recipe,
     folder: Path,
-    start: Path = SHIPPED_MODEL,
+    start: Path | None = None,
     device: Literal["auto", "cpu", "cuda"] = "auto",
     processes: int | None = None,
 ) -> Path | None:
-    """Trains the model `start`, or resumes the run in `folder`.
+    """Trains the model `start`, by default the shipped one, or resumes the run in `folder`.
 
     Returns the final checkpoint in the first process, and None in the others.
     """
@@ -47,11 +54,10 @@ def train(
 
     checkpoint = folder / CHECKPOINT
     resuming = checkpoint.exists()
-    module = LepardModule.from_checkpoint(checkpoint) if resuming else LepardModule.from_model(recipe, start)
-    if module.recipe.batch != recipe.batch:
-        raise InputError(
-            f"the run in {folder} has a batch of {module.recipe.batch}; keep it, or use another folder"
-        )
+    module = load_checkpoint(checkpoint) if resuming else _MODULES[recipe.method].from_model(recipe, start)
+    for name in ("method", "batch"):
+        if (kept := getattr(module.recipe, name)) != getattr(recipe, name):
+            raise InputError(f"the run in {folder} has the {name} {kept}; keep it, or use another folder")
     module.recipe = recipe
     trainer = lightning.Trainer(
         accelerator="cuda" if on_gpu else "cpu",
@@ -75,7 +81,7 @@ def train(
         ],
         enable_model_summary=False,
     )
-    data = GeneratedScans(recipe, batch_size, workers)
+    data = _DATA[recipe.method](recipe, batch_size, workers)
     trainer.fit(module, datamodule=data, ckpt_path=checkpoint if resuming else None, weights_only=True)
     trainer.save_checkpoint(checkpoint)
     return checkpoint if trainer.is_global_zero else None

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from o3d_lepard.errors import CloudError, DeviceError, InputError, ModelError
+from o3d_lepard.errors import CloudError, DeviceError, InputError, ModelError, PluginError
 
 if TYPE_CHECKING:
     from o3d_lepard.cloud import PreparedCloud, prepare
@@ -17,6 +17,7 @@ __all__ = [
     "InputError",
     "Matches",
     "ModelError",
+    "PluginError",
     "PreparedCloud",
     "RegistrationResult",
     "match",

@@ -6,6 +6,7 @@ import json
 import sys
 import time
 from dataclasses import asdict, replace
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
 
@@ -14,7 +15,6 @@ from typer import Argument, Option
 
 from o3d_lepard.atomic import check_output
 from o3d_lepard.errors import InputError
-from o3d_lepard.model_file import SHIPPED_MODEL
 
 if TYPE_CHECKING:
     from o3d_lepard.result import RegistrationResult
@@ -32,8 +32,25 @@ app = typer.Typer(
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
 Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="auto takes CUDA where it works.")]
 Effort = Annotated[Literal["fast", "auto", "thorough"], Option(help="auto tries harder until it is sure.")]
-Matcher = Annotated[str, Option(help="lepard, or the path of an exported model.")]
+Matcher = Annotated[str, Option(help="lepard, fpfh, a plugin's name or a model's path.")]
+Estimator = Annotated[
+    str, Option(help="auto, pointdsc, spectral, ransac, fgr, a plugin's name or a model's path.")
+]
+ModelOutput = Annotated[Path, Option("--output", "-o", help="The model file to write, such as model.zip.")]
 Threads = Annotated[int | None, Option(min=1, help="The most CPU threads.", show_default="all cores")]
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(version("o3d-lepard"))
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[bool, Option("--version", help="Print the version.", callback=_print_version)] = False,
+) -> None:
+    pass
 
 
 @app.command()
@@ -69,6 +86,7 @@ def register(
     as_json: AsJson = False,
     effort: Effort = "auto",
     matcher: Matcher = "lepard",
+    estimator: Estimator = "auto",
     device: Device = "auto",
     threads: Threads = None,
 ) -> None:
@@ -77,8 +95,11 @@ def register(
 
     if output:
         files.check_cloud_output(output, source, target)
-    moving = files.read_with_attributes(source)
-    result = pipeline.register(moving, target, effort=effort, matcher=matcher, device=device, threads=threads)
+    moving = files.read_columns(source)
+    points = files.stacked(moving, files.POSITIONS)
+    result = pipeline.register(
+        points, target, effort=effort, matcher=matcher, estimator=estimator, device=device, threads=threads
+    )
     print(json.dumps(result.to_dict()) if as_json else _describe(result))
     if output:
         files.write_moved(moving, result.transformation, output)
@@ -104,13 +125,15 @@ def evaluate(
     as_json: AsJson = False,
     effort: Effort = "auto",
     matcher: Matcher = "lepard",
+    estimator: Estimator = "auto",
     device: Device = "auto",
 ) -> None:
     """Reports recall, errors and times on scans with known poses."""
     from o3d_lepard.evaluation import datasets, report, scoring
-    from o3d_lepard.matcher import load_matcher
 
-    methods = scoring.standard_methods(load_matcher(matcher, device, None), effort, peer)
+    methods = scoring.standard_methods(
+        peer, effort=effort, matcher=matcher, estimator=estimator, device=device
+    )
     protocol, results = scoring.Protocol(max_degrees, max_shift, peer_voxel), {}
     for name, known in datasets.find_sets(folder).items():
         chosen = report.with_progress(name, scoring.sample_pairs(known, pairs))
@@ -124,34 +147,34 @@ def evaluate(
 
 @app.command()
 def train(
-    recipe: Annotated[str, Argument(help="A shipped recipe's name, or a TOML file.")] = "lepard",
-    run: Annotated[Path, Option(help="For the checkpoint and logs. A run found there resumes.")] = Path(
-        "runs/lepard"
-    ),
+    recipe: Annotated[str, Argument(help="lepard, pointdsc, or a TOML file.")] = "lepard",
+    run: Annotated[
+        Path | None,
+        Option(help="For the checkpoint and logs. A run found there resumes.", show_default="runs/RECIPE"),
+    ] = None,
     start: Annotated[
-        Path, Option(help="The model to start from.", show_default="the shipped one")
-    ] = SHIPPED_MODEL,
+        Path | None, Option(help="The model to start from.", show_default="the shipped one")
+    ] = None,
     pairs: Annotated[int | None, Option(min=1, help="The run's length.", show_default="the recipe's")] = None,
     device: Device = "auto",
     processes: Annotated[
         int | None, Option(min=1, help="For DDP.", show_default="one per GPU or core")
     ] = None,
 ) -> None:
-    """Trains Lepard on generated scans."""
+    """Trains Lepard or PointDSC on generated scans."""
     from o3d_lepard.lightning_modules import training
     from o3d_lepard.lightning_modules.recipe import Recipe
 
     settings = Recipe.load(recipe)
-    if checkpoint := training.train(
-        replace(settings, pairs=pairs or settings.pairs), run, start, device, processes
-    ):
+    settings = replace(settings, pairs=pairs or settings.pairs)
+    if checkpoint := training.train(settings, run or Path("runs", settings.name), start, device, processes):
         print(f"Trained. Next: o3d-lepard export {checkpoint} -o model.zip")
 
 
 @app.command()
 def export(
     checkpoint: Annotated[Path, Argument(help="A checkpoint that train wrote.")],
-    output: Annotated[Path, Option("--output", "-o", help="The model file to write, such as model.zip.")],
+    output: ModelOutput,
     calibrate: Annotated[
         int, Option(min=0, help="Fit the verdict on this many generated pairs; 0 keeps the starting model's.")
     ] = 1500,
@@ -159,18 +182,35 @@ def export(
     """Turns a checkpoint into ONNX graphs, checks them against torch, and fits the verdict."""
     from o3d_lepard.atomic import replacing
     from o3d_lepard.exports.onnx_export import export_model
-    from o3d_lepard.lightning_modules.module import LepardModule
+    from o3d_lepard.lightning_modules.training import load_checkpoint
 
     check_output(output, checkpoint)
     if 0 < calibrate < 200:
         raise InputError("--calibrate needs at least 200 pairs to fit the verdict, or 0 to keep it")
-    module = LepardModule.from_checkpoint(checkpoint)
+    module = load_checkpoint(checkpoint)
     with replacing(output) as draft:
         export_model(module.network, module.card, draft)
         if calibrate:
             from o3d_lepard.exports import calibration
 
             calibration.calibrate(draft, calibrate)
+    print(f"Wrote {output}")
+
+
+@app.command("import")
+def import_(
+    checkpoint: Annotated[Path, Argument(help="A checkpoint of PointDSC's authors: model_best.pkl.")],
+    output: ModelOutput,
+    inlier_distance: Annotated[
+        float | None, Option(min=0, help="The one it was trained with.", show_default="from its config.json")
+    ] = None,
+) -> None:
+    """Turns a checkpoint of PointDSC's authors into a model for --estimator."""
+    from o3d_lepard.exports.published import import_pointdsc
+
+    check_output(output, checkpoint)
+    if unused := import_pointdsc(checkpoint, output, inlier_distance):
+        print(f"Skipped keys that the network has no use for: {', '.join(unused)}")
     print(f"Wrote {output}")
 
 
@@ -198,7 +238,9 @@ def main() -> None:
     except ModuleNotFoundError as error:
         if error.name not in _TRAINING_PACKAGES:
             raise
-        _refuse(f"this command needs {error.name}: install o3d-lepard with its `train` extra")
+        _refuse(
+            f'this command needs {error.name}, from the train extra: uv pip install "path/to/clone[train]"'
+        )
 
 
 def _refuse(cause: str) -> None:

@@ -1,7 +1,8 @@
 """From whatever the user holds to a prepared cloud."""
 
 import os
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,10 @@ import open3d as o3d
 from numpy.typing import ArrayLike
 
 from o3d_lepard.errors import CloudError
-from o3d_lepard.files import as_points, read_with_attributes
+from o3d_lepard.files import read_columns
+from o3d_lepard.files.columns import POSITIONS, stacked
 from o3d_lepard.parallel import both
+from o3d_lepard.points import LARGEST, as_points, finite_rows
 from o3d_lepard.surface import Surface
 
 FEWEST_POINTS = 32
@@ -37,15 +40,20 @@ class PreparedCloud:
     def __init__(self, points: np.ndarray, triangles: np.ndarray | None = None) -> None:
         self.points = points
         usable = points if triangles is None else _sample_triangles(points[triangles])
-        if not np.isfinite(usable).all():
-            usable = usable[np.isfinite(usable).all(1)]
+        if len(rows := finite_rows(usable)) < len(usable):
+            usable = usable[rows]
         if len(usable) < FEWEST_POINTS:
-            lost = f", of which {len(usable)} are finite" if len(usable) < len(points) else ""
+            lost = (
+                f", of which {len(usable)} are finite and below {LARGEST:g}"
+                if len(usable) < len(points)
+                else ""
+            )
             found = f"it has {len(points)} points{lost}" if len(points) else "it is empty"
             raise CloudError(f"{found}; registration needs at least {FEWEST_POINTS}")
-        if (usable[-1] == usable[0]).all() and (usable == usable[0]).all():
+        if np.abs(usable[-1] - usable[0]).max() < 1 / LARGEST and np.ptp(usable, axis=0).max() < 1 / LARGEST:
             raise CloudError("all its points are the same point")
         self.surface = Surface(usable)
+        _check_precision(usable, self.surface)
         if len(self.surface.points) < FEWEST_POINTS:
             raise CloudError(f"it has fewer than {FEWEST_POINTS} distinct points")
         self._memory: dict[Hashable, Any] = {}
@@ -72,8 +80,6 @@ def prepare(cloud: CloudLike) -> PreparedCloud:
 
 
 def prepare_pair(source: CloudLike, target: CloudLike, threads: int) -> tuple[PreparedCloud, PreparedCloud]:
-    # Files are read in turn: Open3D's verbosity, which reading sets and restores, is global.
-    source, target = _read(source), _read(target)
     return both(partial(prepare_as, "the source", source), partial(prepare_as, "the target", target), threads)
 
 
@@ -82,17 +88,49 @@ def prepare_as(name: str, cloud: CloudLike) -> PreparedCloud:
     if isinstance(cloud, PreparedCloud):
         return cloud
     cloud = _read(cloud)
+    with _naming(name):
+        given, triangles = _coordinates_and_triangles(cloud)
+        return PreparedCloud(_limited_points(given), triangles)
+
+
+def coordinates(name: str, cloud: CloudLike) -> np.ndarray:
+    """A float64 N x 3 copy, row for row."""
+    if isinstance(cloud, PreparedCloud):
+        return cloud.points
+    cloud = _read(cloud)
+    with _naming(name):
+        points = _limited_points(_coordinates_and_triangles(cloud)[0])
+        if not len(points):
+            raise CloudError("it is empty")
+        return points
+
+
+@contextmanager
+def _naming(name: str) -> Iterator[None]:
     try:
-        coordinates, triangles = _coordinates_and_triangles(cloud)
-        if isinstance(coordinates, np.ndarray) and coordinates.size > 3 * MOST_POINTS:
-            raise CloudError(f"it has more than {MOST_POINTS:,} points; thin it first")
-        return PreparedCloud(as_points(coordinates), triangles)
+        yield
     except CloudError as error:
         raise CloudError(f"cannot register {name}: {error}") from None
 
 
+def _limited_points(given: object) -> np.ndarray:
+    if isinstance(given, np.ndarray) and given.size > 3 * MOST_POINTS:
+        raise CloudError(f"it has more than {MOST_POINTS:,} points; thin it first")
+    return as_points(given)
+
+
+def _check_precision(points: np.ndarray, surface: Surface) -> None:
+    with np.errstate(over="ignore", invalid="ignore"):
+        step = float(np.spacing(np.float32(np.abs(surface.centre).max())))
+    if step > surface.radius / 20 and np.array_equal(points, points.astype(np.float32)):
+        raise CloudError(
+            f"it lies far from the origin in single precision, which has rounded it to steps of {step:g}; "
+            "export it again in double precision, or with the offset taken off"
+        )
+
+
 def _read(cloud: CloudLike) -> CloudLike:
-    return read_with_attributes(Path(cloud)) if isinstance(cloud, str | os.PathLike) else cloud
+    return stacked(read_columns(Path(cloud)), POSITIONS) if isinstance(cloud, str | os.PathLike) else cloud
 
 
 def _coordinates_and_triangles(cloud: Any) -> tuple[object, np.ndarray | None]:

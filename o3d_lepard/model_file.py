@@ -7,26 +7,60 @@ import zipfile
 import zlib
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from o3d_lepard.atomic import replacing
 from o3d_lepard.errors import ModelError
 
 FORMAT_VERSION = 1
-SHIPPED_MODEL = Path(__file__).parent / "data" / "lepard.zip"
-GRAPHS = ("encode", "match", "rematch", "estimate")
+SHIPPED_LEPARD = Path(__file__).parent / "data" / "lepard.zip"
+SHIPPED_POINTDSC = SHIPPED_LEPARD.with_name("pointdsc.zip")
 WEIGHTS = "weights.safetensors"
 _CARD = "model.json"
 _MOST_BYTES = 1 << 30
 
 
 @dataclass(frozen=True)
-class Architecture:
+class LepardArchitecture:
     """By level: fine, middle, coarse."""
+
+    method: ClassVar = "lepard"
+    graphs: ClassVar = "encode", "match", "rematch", "estimate"
 
     widths: tuple[int, ...]
     budgets: tuple[int, ...]  # the most points per cloud that the network was trained on
     blocks: int
+
+
+@dataclass(frozen=True)
+class PointDSCArchitecture:
+    method: ClassVar = "pointdsc"
+    graphs: ClassVar = ("estimate",)
+
+    width: int
+    blocks: int
+    most_matches: int  # more are thinned before the graph
+    shortlist: int  # the most that reach its quadratic part
+
+
+@dataclass(frozen=True)
+class PublishedPointDSCArchitecture:
+    """The distances are in the unit of the scans that it was trained on."""
+
+    method: ClassVar = "published-pointdsc"
+    graphs: ClassVar = ("estimate",)
+
+    width: int
+    blocks: int
+    most_matches: int
+    inlier_distance: float  # also the radius within which one seed suppresses another
+    consistency_distance: float
+    refinement_distance: float
+
+
+_ARCHITECTURES: dict[str, Any] = {
+    kind.method: kind for kind in (LepardArchitecture, PointDSCArchitecture, PublishedPointDSCArchitecture)
+}
 
 
 @dataclass(frozen=True)
@@ -36,13 +70,13 @@ class Training:
 
 
 @dataclass(frozen=True)
-class ModelCard:
+class ModelCard[Architecture: (LepardArchitecture, PointDSCArchitecture, PublishedPointDSCArchitecture)]:
     architecture: Architecture
     verdict: dict[str, float]  # the weight of each kind of evidence for a pose
     lineage: tuple[Training, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        return {"format_version": FORMAT_VERSION, **asdict(self)}
+        return {"format_version": FORMAT_VERSION, "method": self.architecture.method, **asdict(self)}
 
     @classmethod
     def from_dict(cls, fields: dict[str, Any]) -> ModelCard:
@@ -51,14 +85,24 @@ class ModelCard:
                 f"it has format version {fields['format_version']}, and this o3d-lepard reads version "
                 f"{FORMAT_VERSION}; upgrade o3d-lepard"
             )
-        shape = fields["architecture"]
+        if fields["method"] not in _ARCHITECTURES:
+            raise ModelError(
+                f"this o3d-lepard does not know its method {fields['method']}; upgrade o3d-lepard"
+            )
+        sizes = {name: _sizes(value) for name, value in dict(fields["architecture"]).items()}
         return cls(
-            Architecture(
-                tuple(map(int, shape["widths"])), tuple(map(int, shape["budgets"])), int(shape["blocks"])
-            ),
+            _ARCHITECTURES[fields["method"]](**sizes),
             {name: float(weight) for name, weight in dict(fields["verdict"]).items()},
             tuple(Training(**step) for step in fields["lineage"]),
         )
+
+
+def _sizes(value: Any) -> Any:
+    if isinstance(value, list | tuple):
+        return tuple(map(_sizes, value))
+    if not value > 0:
+        raise ValueError(f"its architecture has a size of {value}")
+    return value
 
 
 @dataclass(frozen=True)
@@ -76,9 +120,8 @@ class ModelFile:
                 if sum(member.file_size for member in archive.infolist()) > _MOST_BYTES:
                     raise ModelError("it unpacks to more than 1 GiB")
                 card = ModelCard.from_dict(json.loads(archive.read(_CARD)))
-                return cls(
-                    card, archive.read(WEIGHTS), {name: archive.read(f"{name}.onnx") for name in GRAPHS}
-                )
+                graphs = {name: archive.read(f"{name}.onnx") for name in card.architecture.graphs}
+                return cls(card, archive.read(WEIGHTS), graphs)
         except (ModelError, OSError) as error:
             raise ModelError(f"cannot use the model {path}: {error}") from error
         except (
@@ -91,6 +134,10 @@ class ModelFile:
             RuntimeError,
         ) as error:
             raise ModelError(f"{path} is damaged, or is not an o3d-lepard model: {error}") from error
+
+    def require(self, method: str | None, path: Path) -> None:
+        if method not in (None, own := self.card.architecture.method):
+            raise ModelError(f"{path} is a {own} model, and a {method} one is needed here")
 
     def write(self, path: Path) -> None:
         with replacing(path) as draft, zipfile.ZipFile(draft, "w") as archive:

@@ -1,21 +1,24 @@
 """From two clouds to a pose, or to matches."""
 
-from numbers import Real
 from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from o3d_lepard.cloud import CloudLike, PreparedCloud, prepare_pair
-from o3d_lepard.errors import InputError
+from o3d_lepard.errors import InputError, check_distance
+from o3d_lepard.estimators import Estimator, EstimatorLike, Spectral, load_estimator
 from o3d_lepard.icp import default_distance, refine_pose
-from o3d_lepard.matcher import LepardMatcher, MatcherLike, load_matcher
-from o3d_lepard.parallel import both
+from o3d_lepard.lepard import LepardMatcher
+from o3d_lepard.matchers import Matcher, MatcherLike, load_matcher
+from o3d_lepard.matches import PointMatches
+from o3d_lepard.parallel import both, usable_cores
+from o3d_lepard.points import finite_rows
 from o3d_lepard.poses import make_pose
-from o3d_lepard.result import RegistrationResult, finite_rows
-from o3d_lepard.runtime import Device
+from o3d_lepard.result import RegistrationResult
+from o3d_lepard.runtime import Device, check_hardware
 from o3d_lepard.search import ROUNDS, Effort, PoseSearch
-from o3d_lepard.verdict import NO_POSE, Verdict, judged_rounds
+from o3d_lepard.verdict import MISMATCHED, NO_POSE, Verdict
 
 _LEAST_MATCH_CONFIDENCE = 0.05
 
@@ -33,6 +36,7 @@ def register(
     refine: bool = True,
     effort: Effort = "auto",
     matcher: MatcherLike = "lepard",
+    estimator: EstimatorLike = "auto",
     device: Device = "auto",
     threads: int | None = None,
 ) -> RegistrationResult:
@@ -43,7 +47,9 @@ def register(
         max_correspondence_distance: For the final ICP and the scores; by default derived from the clouds.
         refine: Whether to end with an ICP at a finer resolution than the search's.
         effort: "auto" tries harder until it trusts a pose, "fast" tries once, and "thorough" tries all.
-        matcher: "lepard", or the path of an exported model.
+        matcher: "lepard", "fpfh" or another registered name; a model's path; or a function.
+        estimator: "pointdsc", "spectral", "ransac", "fgr" or another registered name; a model's path; or a
+            function. "auto" suits the matcher.
         device: "auto" takes CUDA where that works, and else the CPU.
         threads: The most CPU threads to use; by default all cores.
 
@@ -51,31 +57,33 @@ def register(
         InputError: A cloud, an argument or the model cannot be used. A pair that merely does not fit
             comes back with `trusted=False`.
     """
-    distance = max_correspondence_distance
-    if distance is not None and not (isinstance(distance, Real) and 0 < float(distance) < np.inf):
-        raise InputError(f"max_correspondence_distance must be a positive number, not {distance!r}")
-    if effort not in ROUNDS:
+    distance = None if max_correspondence_distance is None else check_distance(max_correspondence_distance)
+    if effort not in tuple(ROUNDS):
         raise InputError(f"effort must be one of {', '.join(ROUNDS)}, not {effort!r}")
-    lepard = load_matcher(matcher, device, threads)
-    source, target = prepare_pair(source, target, lepard.threads)
-    search, verdict = _search(lepard, source, target, effort)
-    distance = float(distance or default_distance(search.fine_voxel))
-    pose = np.eye(4)
+    check_hardware(device, threads)
+    chosen = load_matcher(matcher, device, threads)
+    estimators = load_estimators(estimator, chosen, device, threads)
+    threads = threads or usable_cores()
+    source, target = prepare_pair(source, target, threads)
+    search = PoseSearch(chosen, estimators, source, target)
+    verdict, candidates = _conclude(search, chosen, effort), search.candidates
+    distance, pose = distance or default_distance(candidates.fine_voxel), np.eye(4)
     if verdict.candidate:
         pose = verdict.candidate.pose
         if refine:
-            refined = refine_pose(source.surface, target.surface, pose, search.fine_voxel, distance)
+            refined = refine_pose(source.surface, target.surface, pose, candidates.fine_voxel, distance)
             # The verdict is about the candidate, so an ICP that has slid away from it is dropped.
-            pose = refined if search.agree(verdict.candidate, refined) else pose
+            pose = refined if candidates.agree(verdict.candidate, refined) else pose
         pose = make_pose(shift=target.surface.centre) @ pose @ make_pose(shift=-source.surface.centre)
+    devices = (part.runtime.device for part in (chosen, *estimators) if hasattr(part, "runtime"))
     return RegistrationResult(
         pose,
         verdict,
         (source.points, target.points),
         max_correspondence_distance=distance,
-        voxel_size=search.coarse_voxel,
-        device=lepard.device,
-        threads=lepard.threads,
+        voxel_size=candidates.coarse_voxel,
+        device=next(devices, "cpu"),
+        threads=threads,
     )
 
 
@@ -87,34 +95,56 @@ def match(
     device: Device = "auto",
     threads: int | None = None,
 ) -> Matches:
-    """Lepard's point matches, found with the source repositioned by the most likely pose.
+    """A matcher's point matches. Lepard's are found with the source repositioned by the most likely pose.
 
-    They lean towards that pose, right or wrong: ask `register` whether it can be trusted.
+    So they lean towards that pose, right or wrong: ask `register` whether it can be trusted.
     """
-    lepard = load_matcher(matcher, device, threads)
-    source, target = prepare_pair(source, target, lepard.threads)
-    search, verdict = _search(lepard, source, target, "auto")
-    if verdict.candidate is None:
+    check_hardware(device, threads)
+    chosen, threads = load_matcher(matcher, device, threads), threads or usable_cores()
+    source, target = prepare_pair(source, target, threads)
+    if isinstance(chosen, LepardMatcher):
+        found = _repositioned_matches(chosen, source, target, device)
+    else:
+        look = chosen.look(source, target, 1.0, 0)
+        found = look.matches.best(None) if look else None
+    if found is None:
         return Matches(np.empty((0, 2), np.int32), np.empty(0))
-    finest = min(search.looks, key=lambda look: look.voxels)
-    found = lepard.rematch(finest, verdict.candidate.pose)
-    found = found.best(int(np.sum(found.confidence > _LEAST_MATCH_CONFIDENCE)))
     rows = both(
-        lambda: _nearest_rows(source, found.source),
-        lambda: _nearest_rows(target, found.target),
-        lepard.threads,
+        lambda: _nearest_rows(source, found.source), lambda: _nearest_rows(target, found.target), threads
     )
     pairs = np.stack(rows, 1).astype(np.int32)
     first = np.sort(np.unique(pairs, axis=0, return_index=True)[1])
     return Matches(pairs[first], found.confidence[first])
 
 
-def _search(
-    matcher: LepardMatcher, source: PreparedCloud, target: PreparedCloud, effort: Effort
-) -> tuple[PoseSearch, Verdict]:
-    search = PoseSearch(matcher, source, target)
-    verdicts = [verdict for _, verdict in judged_rounds(search, effort, matcher.card.verdict)]
-    return search, verdicts[-1] if verdicts else NO_POSE
+def load_estimators(
+    estimator: EstimatorLike, matcher: Matcher, device: Device, threads: int | None
+) -> list[Estimator]:
+    if estimator != "auto":
+        return [load_estimator(estimator, device, threads)]
+    pointdsc = load_estimator("pointdsc", device, threads)
+    # Spectral matching is quicker on Lepard's few, good matches, and enough for an easy pair.
+    return [Spectral(matcher.runtime), pointdsc] if isinstance(matcher, LepardMatcher) else [pointdsc]
+
+
+def _conclude(search: PoseSearch, matcher: Matcher, effort: Effort) -> Verdict:
+    verdicts = [
+        verdict for _, verdict in search.rounds(ROUNDS[effort], matcher.verdict, effort == "thorough")
+    ]
+    return verdicts[-1] if verdicts else NO_POSE if search.looks else MISMATCHED
+
+
+def _repositioned_matches(
+    lepard: LepardMatcher, source: PreparedCloud, target: PreparedCloud, device: Device
+) -> PointMatches | None:
+    search = PoseSearch(
+        lepard, load_estimators("auto", lepard, device, lepard.runtime.threads), source, target
+    )
+    candidate = _conclude(search, lepard, "auto").candidate
+    if candidate is None:
+        return None
+    found = lepard.rematch(min(search.looks, key=lambda look: look.voxels), candidate.pose)
+    return found.best(int(np.sum(found.confidence > _LEAST_MATCH_CONFIDENCE)))
 
 
 def _nearest_rows(cloud: PreparedCloud, places: np.ndarray) -> np.ndarray:

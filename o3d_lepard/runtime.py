@@ -7,12 +7,14 @@ import sys
 import threading
 from collections.abc import Mapping
 from contextlib import redirect_stdout
-from functools import cache
+from functools import cache, lru_cache
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
-from o3d_lepard.errors import DeviceError, ModelError
+from o3d_lepard.errors import DeviceError, InputError, ModelError
+from o3d_lepard.matches import FEWEST_ROWS, PointMatches, build_match_graph
 from o3d_lepard.model_file import WEIGHTS, ModelFile
 from o3d_lepard.parallel import usable_cores
 
@@ -35,8 +37,6 @@ class Runtime:
     """`device` is the one in use. Each graph is loaded when it is first run."""
 
     def __init__(self, model: ModelFile, device: Device = "auto", threads: int | None = None) -> None:
-        if device not in ("auto", *_PROVIDERS):
-            raise DeviceError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}")
         self.model, self.threads = model, threads or usable_cores()
         self._sessions: dict[str, ort.InferenceSession] = {}
         self._loading = threading.Lock()
@@ -58,8 +58,10 @@ class Runtime:
 
     def _start_cuda(self) -> str | None:
         """Moves to CUDA, or says why not. Only a run shows that the kernels suit the card."""
-        points = np.eye(3, dtype=np.float32)[None]
-        probe = {"source": points, "target": points, "weights": points.sum(1), "seeds": np.arange(2)}
+        points = np.eye(FEWEST_ROWS, 3)
+        graph = build_match_graph(PointMatches(points, points, np.ones(FEWEST_ROWS)), 1.0)
+        probe = {name: array[None] for name, array in graph._asdict().items()} | {"seeds": np.arange(2)}
+        probe["weights"] = probe["confidence"]
         ort.set_default_logger_severity(_FATAL)  # a GPU without CUDA's libraries is no error of the user's
         try:
             with redirect_stdout(io.StringIO()):
@@ -67,7 +69,7 @@ class Runtime:
             session = self._load("estimate", "cuda")
             if _CUDA not in session.get_providers():
                 return "ONNX Runtime cannot load CUDA 13 and cuDNN 9; install o3d-lepard's `cuda` extra"
-            session.run(None, probe)
+            session.run(None, {given.name: probe[given.name] for given in session.get_inputs()})
         except Exception as error:  # ONNX Runtime's errors share no narrower base
             return str(error)
         finally:
@@ -79,9 +81,8 @@ class Runtime:
         options = ort.SessionOptions()
         # Two clouds are encoded at once.
         options.intra_op_num_threads = max(1, self.threads // 2) if graph == "encode" else self.threads
-        options.add_session_config_entry(
-            "session.force_spinning_stop", "1"
-        )  # leaves the cores to the next step
+        # Leaves the cores to the next step.
+        options.add_session_config_entry("session.force_spinning_stop", "1")
         options.enable_mem_pattern = False  # it would keep a plan for every shape that it has seen
         options.use_deterministic_compute = True
         options.log_severity_level = _ERROR
@@ -93,6 +94,26 @@ class Runtime:
             )
         except Exception as error:
             raise ModelError(f"ONNX Runtime cannot load the model's {graph} graph: {error}") from error
+
+
+def check_hardware(device: object, threads: object) -> None:
+    if device not in ("auto", *_PROVIDERS):
+        raise DeviceError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}")
+    if threads is not None and not (isinstance(threads, int) and threads > 0):
+        raise InputError(f"threads must be a positive whole number, not {threads!r}")
+
+
+def load_runtime(path: Path, device: Device, threads: int | None, method: str | None = None) -> Runtime:
+    """Loads a model once for all calls, and again when its file has changed."""
+    check_hardware(device, threads)
+    runtime = _load_runtime(path, path.stat().st_mtime_ns if path.is_file() else None, device, threads)
+    runtime.model.require(method, path)
+    return runtime
+
+
+@lru_cache(maxsize=6)
+def _load_runtime(path: Path, modified: int | None, device: Device, threads: int | None) -> Runtime:
+    return Runtime(ModelFile.read(path), device, threads)
 
 
 @cache

@@ -13,6 +13,7 @@ _VOXELS_PER_RADIUS = 40
 _ENOUGH_POINTS = 6000
 _LEVEL_STEP = 1.9  # about the ratio of the network's voxel sizes, so that the counts predict its levels'
 _MOST_KEPT = 0.7  # each level is sparser than the one before, however sparse the cloud is
+_LEAST_RADIUS = 0.4  # in coarse voxels
 
 type VoxelSizes = tuple[float, ...]
 
@@ -50,6 +51,11 @@ def shared_voxels(surfaces: Iterable[Surface], budgets: Sequence[int], share: fl
     """One voxel size per level, at which the largest surface just fills a share of the point budgets."""
     own = [surface.voxels_for(share * budget for budget in budgets) for surface in surfaces]
     return tuple(max(sizes) for sizes in zip(*own, strict=True))
+
+
+def comparable(surfaces: Iterable[Surface], voxels: VoxelSizes) -> bool:
+    """False if one surface shrinks to a few points beside the other."""
+    return min(surface.radius for surface in surfaces) >= _LEAST_RADIUS * voxels[-1]
 
 
 def _centre_and_radius(points: np.ndarray) -> tuple[np.ndarray, float]:

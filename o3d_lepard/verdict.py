@@ -4,14 +4,14 @@ Each candidate scores a weighted sum of its evidence. The candidates then compet
 "none of them" at a score of zero, in one softmax. So a pose needs both support and a lead over its rivals.
 """
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import softmax
 
+from o3d_lepard.candidates import Candidate, Candidates
 from o3d_lepard.errors import ModelError
-from o3d_lepard.search import Candidate, Effort, PoseSearch
 
 TRUSTED_ABOVE = 0.9
 _LEAST_GRIP = 0.002  # per touching point; a plane, a sphere and a cylinder stay below it
@@ -24,7 +24,8 @@ class Verdict(NamedTuple):
     reason: str
 
 
-NO_POSE = Verdict(None, 0.0, False, "one cloud is tiny beside the other; are they in the same unit?")
+NO_POSE = Verdict(None, 0.0, False, "the matches give no pose; the clouds may overlap too little")
+MISMATCHED = Verdict(None, 0.0, False, "one cloud is tiny beside the other; are they in the same unit?")
 
 
 def evidence(candidate: Candidate) -> dict[str, float]:
@@ -32,18 +33,17 @@ def evidence(candidate: Candidate) -> dict[str, float]:
         "constant": 1.0,
         "support": np.log(candidate.support + 0.3),
         "proposal_support": np.log(candidate.proposal_support + 0.3),
+        "lead": np.log(candidate.lead + 0.1),
         "drift": np.log(candidate.drift + 0.2),
         **{name: np.log(count + 3) for name, count in candidate.contact._asdict().items()},
     }
 
 
-def distinct(
-    search: PoseSearch, candidates: list[Candidate], weights: Mapping[str, float]
-) -> list[Candidate]:
+def rank(candidates: Candidates, weights: Mapping[str, float]) -> list[Candidate]:
     """The best first. Of those that ICP has led to one pose, only the best stays."""
     kept: list[Candidate] = []
-    for candidate in sorted(candidates, key=lambda candidate: -_score(candidate, weights)):
-        if not any(search.agree(better, candidate.pose) for better in kept):
+    for candidate in sorted(candidates.found, key=lambda candidate: -_score(candidate, weights)):
+        if not any(candidates.agree(better, candidate.pose) for better in kept):
             kept.append(candidate)
     return kept
 
@@ -64,18 +64,6 @@ def judge(ranked: list[Candidate], weights: Mapping[str, float]) -> Verdict:
     if sum(rivals) > none:
         return Verdict(best, confidence, False, "another pose fits about as well")
     return Verdict(best, confidence, False, "no pose is well supported; the clouds may overlap too little")
-
-
-def judged_rounds(
-    search: PoseSearch, effort: Effort, weights: Mapping[str, float]
-) -> Iterator[tuple[list[Candidate], Verdict]]:
-    """Each round's ranking and verdict. Unless the effort is thorough, a trusted pose ends the search."""
-    for candidates in search.rounds(effort):
-        ranked = distinct(search, candidates, weights)
-        verdict = judge(ranked, weights)
-        yield ranked, verdict
-        if verdict.trusted and effort != "thorough":
-            return
 
 
 def _score(candidate: Candidate, weights: Mapping[str, float]) -> float:

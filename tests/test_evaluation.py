@@ -8,7 +8,6 @@ from scipy.spatial.transform import Rotation
 
 from o3d_lepard import InputError
 from o3d_lepard.evaluation import datasets, scoring
-from o3d_lepard.matcher import LepardMatcher
 from o3d_lepard.poses import make_pose
 
 
@@ -30,7 +29,7 @@ def test_the_benchmarks_rmse_approximates_the_real_one(room):
     ("entries", "cause"),
     [
         ([], "no pairs"),
-        ([{"source": "a"}], "source, target and transform"),
+        ([{"source": "a"}], "entry 1.*source, target and transform"),
         ([{"source": "a", "target": "a", "transform": [1, 2]}], "4 x 4"),
         ([{"source": "a", "target": "a", "transform": np.diag([2, 2, 2, 1]).tolist()}], "scales"),
         ([{"source": "a", "target": "a", "transform": np.eye(4).tolist()}], "a.ply, which is missing"),
@@ -59,11 +58,12 @@ def test_the_3dmatch_layout_leaves_out_consecutive_fragments(scans):
 )
 def test_recall_on_real_scans(scans, folder, name, max_shift, least_recall):
     pairs = scoring.sample_pairs(datasets.find_sets(scans / folder)[name], 60)
-    methods = scoring.standard_methods(LepardMatcher(), peer=False)
+    methods = scoring.standard_methods(peer=False)
     (outcomes,) = scoring.run_methods(pairs, methods, scoring.Protocol(max_shift=max_shift)).values()
     summary = scoring.summarise(outcomes)
     assert summary.recall >= least_recall
     assert summary.trusted_right >= 9 * summary.trusted_wrong
     if name == "dragon":
         assert summary.median_degrees < 0.5
-        assert summary.median_shift < 0.0005
+        # Open3D's ICP on the full scans, started at the listed poses, also ends 0.55 mm from them.
+        assert summary.median_shift < 0.0007

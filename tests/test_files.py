@@ -5,6 +5,7 @@ from helpers import cloud
 
 from o3d_lepard import CloudError, read_cloud
 from o3d_lepard.atomic import replacing
+from o3d_lepard.files import read_columns, write_moved
 
 FORMS = [
     ("a.ply", {}),
@@ -18,10 +19,13 @@ FORMS = [
 @pytest.mark.parametrize(("name", "options"), FORMS)
 def test_reads_whole_files_and_refuses_cut_ones(tmp_path, rng, name, options, capfd):
     points, path = rng.normal(size=(500, 3)), tmp_path / name
-    o3d.io.write_point_cloud(path, cloud(points).paint_uniform_color((1, 0, 0)), **options)
+    scan = cloud(points).paint_uniform_color((1, 0.2, 0))
+    scan.normals = scan.points
+    o3d.io.write_point_cloud(path, scan, **options)
     found = read_cloud(path)
     np.testing.assert_allclose(found.points, points, atol=1e-5)
-    np.testing.assert_allclose(found.colors, [(1, 0, 0)] * 500)
+    np.testing.assert_allclose(found.colors, [(1, 0.2, 0)] * 500)
+    np.testing.assert_allclose(found.normals, points, atol=1e-5)
     path.write_bytes(path.read_bytes()[:-700])
     with pytest.raises(CloudError, match=f"{name}.*cut short"):
         read_cloud(path)
@@ -50,20 +54,72 @@ end_header
     ("name", "content", "cause"),
     [
         ("a.las", "LASF", "only .ply, .pcd and .npy"),
-        ("a.ply", "", "no header"),
+        ("a.ply", "", "is empty"),
+        ("a.ply", "1 2 3", "no header"),
         ("a.ply", PLY.format(0), "no points"),
         ("a.ply", PLY.format(10**12) + "1 2 3\n", "cut short"),
         ("a.ply", PLY.format(2) + "1 2 3\n1,5 2,5 3,5\n", "1,5"),
-        ("a.ply", PLY.format(2) + "1 2\n3 4\n", "lack some"),
+        ("a.ply", PLY.format(2) + "1 2\n3 4\n", "names 3 columns, and its rows have 2"),
+        ("a.ply", PLY.format(1) + "0 1 2 3\n", "names 3 columns, and its rows have 4"),
+        ("a.ply", PLY.format(1) + "1 2 3\n4 5 6\n", "more rows"),
+        ("a.ply", PLY.format(1).replace("ascii", "binary_big_endian") + 16 * "a", "4 more bytes"),
+        ("a.ply", PLY.format(1).replace("float z", "list uchar int z") + "1 2 1 3\n", "the list z"),
         ("a.ply", PLY.format(1).replace("float z", "float w") + "1 2 3\n", "no x, y and z"),
         ("a.pcd", "DATA ascii\n1 2 3\n", "header is damaged"),
-        ("a.npy", "", "No data"),
+        ("a.npy", "", "is empty"),
     ],
 )
 def test_bad_files_are_named_with_the_cause(tmp_path, name, content, cause):
     (tmp_path / name).write_text(content)
     with pytest.raises(CloudError, match=f"{name}.*{cause}"):
         read_cloud(tmp_path / name)
+
+
+PCD = "FIELDS {}\nSIZE {}\nTYPE {}\nWIDTH 2\nHEIGHT 1\nDATA {}\n"
+ROWS = [(1, 2, 3), (4, 5, 6)]
+FACE = "element face 1\nproperty list uchar int corners\n"
+
+
+@pytest.mark.parametrize(
+    ("name", "content"),
+    [
+        ("a.ply", PLY.format(2).replace("\n", "\r\n") + "1\t2\t3\r\n\r\n4 5 6\r\n\r\n"),
+        ("a.ply", "\ufeff" + PLY.format(2).replace("element", "comment\nelement").upper() + "1 2 3\n4 5 6"),
+        (
+            "a.ply",
+            PLY.format(2).replace("float x", "double x").replace("float y", "short y") + "1 2 3\n4 5 6",
+        ),
+        ("a.ply", PLY.format(2).replace("end", "property uchar red\nend") + "1 2 3 300\n4 5 6 inf"),
+        ("a.ply", PLY.format(2).replace("end", f"{FACE}end") + "1 2 3\n4 5 6\n2 0 1"),
+        (
+            "a.ply",
+            PLY.format(2).replace("ascii", "binary_big_endian").replace("float z", "double z").encode()
+            + np.array(ROWS, ">f4,>f4,>f8").tobytes(),
+        ),
+        ("a.pcd", PCD.format("x y z normal_x", "4 4 4 4", "F F F F", "ascii") + "# a scan\n1 2 3 0\n4 5 6 0"),
+        (
+            "a.pcd",
+            PCD.format("x _ y z _", "8 1 8 4 1", "F U F F U", "binary").encode()
+            + np.array([(x, 0, y, z, 0) for x, y, z in ROWS], "f8,u1,f8,f4,u1").tobytes(),
+        ),
+    ],
+)
+def test_files_as_people_save_them(tmp_path, name, content):
+    (tmp_path / name).write_bytes(content if isinstance(content, bytes) else content.encode())
+    np.testing.assert_array_equal(read_cloud(tmp_path / name).points, ROWS)
+
+
+def test_a_moved_cloud_keeps_every_attribute(tmp_path):
+    kinds = {"x": "f4", "y": "f4", "z": "f4", "ring": "u2", "label": "u4", "flag": "i1", "stamp": "u8"}
+    rows = np.array([(*row, 65535, 2**32 - 1, -5, 2**60 + 1) for row in ROWS], list(kinds.items()))
+    sizes, types = (" ".join(kind[k].upper() for kind in kinds.values()) for k in (1, 0))
+    (tmp_path / "a.pcd").write_bytes(
+        PCD.format(" ".join(kinds), sizes, types, "binary").encode() + rows.tobytes()
+    )
+    write_moved(read_columns(tmp_path / "a.pcd"), np.eye(4), tmp_path / "b.ply")
+    written = {name: values[0].item() for name, values in read_columns(tmp_path / "b.ply").items()}
+    assert (written.pop("stamp_high") << 32) + written.pop("stamp_low") == 2**60 + 1
+    assert written == {"x": 1, "y": 2, "z": 3, "ring": 65535, "label": 2**32 - 1, "flag": -5}
 
 
 def test_a_pickle_is_never_loaded(tmp_path):

@@ -9,12 +9,12 @@ import pytest
 
 import o3d_lepard
 from o3d_lepard import runtime
-from o3d_lepard.model_file import GRAPHS, SHIPPED_MODEL, ModelFile
+from o3d_lepard.model_file import SHIPPED_LEPARD, SHIPPED_POINTDSC, LepardArchitecture, ModelFile
 
 
 @pytest.fixture(scope="module")
 def model():
-    return ModelFile.read(SHIPPED_MODEL)
+    return ModelFile.read(SHIPPED_LEPARD)
 
 
 def test_a_model_is_used_by_its_path_and_reloaded_when_it_changes(model, room, room_result, tmp_path):
@@ -31,7 +31,7 @@ def flip_a_weight(data):
 
 @pytest.mark.parametrize("damage", [flip_a_weight, lambda data: data[:-5000], lambda data: b""])
 def test_a_damaged_model_is_named(room, tmp_path, damage):
-    (tmp_path / "model.zip").write_bytes(damage(SHIPPED_MODEL.read_bytes()))
+    (tmp_path / "model.zip").write_bytes(damage(SHIPPED_LEPARD.read_bytes()))
     with pytest.raises(o3d_lepard.ModelError, match=r"model\.zip is damaged"):
         o3d_lepard.register(*room[:2], matcher=tmp_path / "model.zip")
 
@@ -44,14 +44,19 @@ def test_missing_newer_and_unloadable_models_are_named(model, room, tmp_path):
         "none.zip": "no model file",
         "newer.zip": "version 99",
         "junk.zip": "match graph",
+        SHIPPED_POINTDSC: "is a pointdsc model, and a lepard one is needed",
     }.items():
         with pytest.raises(o3d_lepard.ModelError, match=cause):
             o3d_lepard.register(*room[:2], matcher=tmp_path / name)
 
 
-@pytest.mark.parametrize("name", GRAPHS)
-def test_unzipped_graphs_load_in_any_host(model, tmp_path, name):
-    zipfile.ZipFile(SHIPPED_MODEL).extractall(tmp_path)
+@pytest.mark.parametrize(
+    ("path", "name"),
+    [*((SHIPPED_LEPARD, name) for name in LepardArchitecture.graphs), (SHIPPED_POINTDSC, "estimate")],
+)
+def test_unzipped_graphs_load_in_any_host(tmp_path, path, name):
+    model = ModelFile.read(path)
+    zipfile.ZipFile(path).extractall(tmp_path)
     onnxruntime.InferenceSession(tmp_path / f"{name}.onnx", providers=["CPUExecutionProvider"])
     graph = onnx.load_from_string(model.graphs[name])
     assert (graph.ir_version, [(o.domain, o.version) for o in graph.opset_import]) == (10, [("", 18)])

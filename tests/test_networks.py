@@ -8,8 +8,8 @@ from helpers import cloud
 from scipy.spatial.transform import Rotation
 
 from o3d_lepard.lightning_modules.examples import collate, make_example
+from o3d_lepard.lightning_modules.lepard_module import LepardModule
 from o3d_lepard.lightning_modules.losses import match_loss
-from o3d_lepard.lightning_modules.module import LepardModule
 from o3d_lepard.lightning_modules.networks.estimation import fit_poses, propose_poses
 from o3d_lepard.lightning_modules.networks.geometry import make_surfels
 from o3d_lepard.lightning_modules.networks.matching import Similarity, best_matches

@@ -42,7 +42,9 @@ def test_the_wheel_works_outside_the_checkout_without_torch(tmp_path):
     subprocess.run([sys.executable, "-c", USE_WITHOUT_TORCH, site], check=True, cwd=tmp_path, env=environment)
 
 
-@pytest.mark.parametrize("page", ["README.md", "docs/quick-start.md"])
+@pytest.mark.parametrize(
+    "page", ["README.md", "docs/quick-start.md", "docs/from-open3d.md", "docs/plugins.md"]
+)
 def test_the_manuals_python_runs(page, room, tmp_path, monkeypatch):
     source, target, truth = room
     monkeypatch.chdir(tmp_path)

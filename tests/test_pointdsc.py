@@ -1,104 +1,220 @@
-"""The published PointDSC against golden vectors from its authors' code, within the vectors' tolerances."""
+"""The shipped PointDSC in place of Open3D's RANSAC."""
 
-import json
+import copy
+import inspect
+import pickle
+import re
 
 import numpy as np
+import open3d as o3d
 import pytest
-import torch
+from helpers import cloud, gap
 from numpy.testing import assert_allclose, assert_array_equal
 
-from o3d_lepard import ModelError
-from o3d_lepard.exports.published import load_published_pointdsc, published_pointdsc_key
-from o3d_lepard.lightning_modules.losses import inlier_loss, spectral_loss
-from o3d_lepard.lightning_modules.metrics import InlierScores
-from o3d_lepard.lightning_modules.networks import spectral
-from o3d_lepard.lightning_modules.networks.estimation import spatial_consistency
-from o3d_lepard.lightning_modules.networks.pointdsc import PointDSC
+from o3d_lepard import InputError
+from o3d_lepard.evaluation import datasets, peers, scoring
+from o3d_lepard.plugins import registration_pointdsc_based_on_correspondence as from_matches
+from o3d_lepard.plugins import registration_pointdsc_based_on_feature_matching as from_features
+from o3d_lepard.poses import make_pose, move, random_rotation, rescale, rotation_error
+
+registration = o3d.pipelines.registration
+VOXEL, DISTANCE = 0.06, 0.09
 
 
-class Golden(dict):
-    def __init__(self, path):
-        super().__init__(np.load(path))
-        config = json.loads(str(self["config"]))
-        self.distances = spectral.Distances(
-            config["inlier_threshold"], config["sigma_d"], config["refine_threshold"]
-        )
-        state = {
-            k.removeprefix("state/"): torch.from_numpy(v) for k, v in self.items() if k.startswith("state/")
-        }
-        self.network, _ = load_published_pointdsc(state)
-
-    def batch(self, *inputs):
-        """Sources, targets and labels."""
-        stacks = (np.stack([self[f"{i}/{field}"] for i in inputs]) for field in ("src", "tgt", "gt_labels"))
-        return [torch.from_numpy(stack).float() for stack in stacks]
-
-    def run(self, source, target):
-        return self.network(source, target, spatial_consistency(source, target, self.distances.consistency))
+@pytest.fixture(scope="module")
+def described(room):
+    """Two thinned clouds, and their FPFH features."""
+    clouds = [peers.with_normals(np.array(points), VOXEL) for points in room[:2]]
+    return *clouds, *(peers.fpfh(own, VOXEL) for own in clouds)
 
 
-@pytest.fixture(params=["3dmatch", "kitti"])
-def golden(reference, request):
-    return Golden(reference / f"pointdsc_{request.param}.npz")
+@pytest.fixture(scope="module")
+def result(described):
+    return from_features(*described, False, DISTANCE)
 
 
-@torch.no_grad()
-def test_features_seeds_and_hypotheses(golden):
-    source, target, _ = golden.batch("input")
-    features, logits = golden.run(source, target)
-    assert_allclose(features[0], golden["test/normed_features"], atol=2e-4)
-    assert_allclose(logits[0], golden["test/confidence"], atol=5e-4)
-    assert_allclose(golden.network.similarity(features)[0], golden["val/similarity"], atol=2e-4)
-    seeds = spectral.pick_seeds(source, logits, golden.distances.inlier)
-    assert_array_equal(seeds[0], golden["test/seeds"])
-    poses = spectral.seed_poses(golden.network, source, target, features, seeds, golden.distances.consistency)
-    assert_allclose(poses[0], golden["test/seed_trans"], atol=1e-3)
+def planted(rng, points, count, share, noise=0.01):
+    """A source, a target, matches of which the first `share` are right, and the pose."""
+    source, pose = rng.normal(rng.choice(points, count), 0.01), make_pose(random_rotation(rng), (1, 2, 3))
+    rows, right = np.arange(count), round(share * count)
+    pairs = np.c_[rows, np.r_[rows[:right], rng.permutation(rows[right:])]]
+    return source, rng.normal(move(source, pose), noise), pairs, pose
 
 
-@torch.no_grad()
-def test_final_pose_labels_and_scores(golden):
-    source, target, labels = golden.batch("input", "input2")
-    pose, inliers, _ = spectral.estimate_pose(golden.network, source, target, golden.distances)
-    assert_allclose(pose[0], golden["test/final_trans"], atol=1e-4)
-    assert_array_equal(inliers[0], golden["test/final_labels"])
-    scores = InlierScores()(inliers[0], labels[0].bool())
-    assert_allclose(scores, [golden[f"metric/{name}"] for name in ("precision", "recall", "f1")], atol=1e-6)
+@pytest.mark.parametrize("ours", [from_matches, from_features])
+def test_the_arguments_are_open3ds_in_its_order(ours):
+    signature = getattr(registration, ours.__name__.replace("pointdsc", "ransac")).__doc__.partition("\n")[0]
+    positional = [p.name for p in inspect.signature(ours).parameters.values() if p.kind != p.KEYWORD_ONLY]
+    assert positional == re.findall(r"(\w+): ", signature)
 
 
-@pytest.mark.parametrize("balanced", [False, True])
-@pytest.mark.parametrize(
-    ("stage", "inputs", "tolerance"), [("val", ["input"], 1e-4), ("train", ["input", "input2"], 2e-4)]
-)
-@torch.no_grad()
-def test_losses(golden, stage, inputs, tolerance, balanced):
-    source, target, labels = golden.batch(*inputs)
-    golden.network.train(stage == "train")
-    features, logits = golden.run(source, target)
-    found = (
-        inlier_loss(logits, labels, balanced),
-        spectral_loss(golden.network.similarity(features), labels, balanced),
+def test_the_pose_is_right_and_the_scores_are_open3ds(room, described, result):
+    assert isinstance(result, registration.RegistrationResult)
+    assert gap(room[0], result.transformation, room[2]) < DISTANCE
+    theirs = registration.evaluate_registration(*described[:2], DISTANCE, result.transformation)
+    assert (result.fitness, result.inlier_rmse) == pytest.approx((theirs.fitness, theirs.inlier_rmse))
+    assert sorted(map(tuple, result.correspondence_set)) == sorted(map(tuple, theirs.correspondence_set))
+
+
+def test_probabilities_single_out_the_true_inliers(room, described, result):
+    ends = [np.asarray(own.points)[rows] for own, rows in zip(described[:2], result.matches.T, strict=True)]
+    true = np.linalg.norm(move(ends[0], room[2]) - ends[1], axis=1) < DISTANCE
+    assert true.mean() < 0.2
+    assert result.inlier_probabilities[true].mean() > 0.7
+    assert result.inlier_probabilities[~true].mean() < 0.02
+
+
+def test_matches_that_are_all_wrong_get_low_probabilities(room, rng):
+    source, target, pairs, _ = planted(rng, room[0], 3000, 0)
+    assert from_matches(source, target, pairs, 0.05).inlier_probabilities.max() < 0.5
+
+
+@pytest.mark.parametrize("mutual", [False, True])
+def test_features_are_matched_as_open3d_matches_them(described, mutual):
+    ours = set(map(tuple, from_features(*described, mutual, DISTANCE).matches))
+    theirs = set(map(tuple, registration.correspondences_from_features(*described[2:], mutual)))
+    assert len(ours & theirs) > 0.98 * len(ours | theirs)  # equal features on flat walls tie
+
+
+def test_any_descriptor_and_any_kind_of_cloud(room, rng):
+    source, target, _, pose = planted(rng, room[0], 2000, 1)
+    descriptors = rng.normal(size=(2000, 7))
+    blurred = o3d.core.Tensor(rng.normal(descriptors, 0.8))
+    tensor = o3d.t.geometry.PointCloud(o3d.core.Tensor(source))
+    assert (
+        gap(source, from_features(tensor, target, descriptors, blurred, False, 0.05).transformation, pose)
+        < 0.01
     )
-    expected = [golden[f"{stage}/loss_{name}{'_balanced' * balanced}"] for name in ("class", "sm")]
-    assert_allclose(found, expected, atol=tolerance)
 
 
-def test_gradients(golden):
-    source, target, labels = golden.batch("input")
-    features, logits = golden.run(source, target)
-    (inlier_loss(logits, labels) + spectral_loss(golden.network.similarity(features), labels)).backward()
-    found = {f"grad/{published_pointdsc_key(name)}": p.grad for name, p in golden.network.named_parameters()}
-    expected = {key: value for key, value in golden.items() if key.startswith("grad/")}
-    assert len(expected) == 5
-    for key, value in expected.items():
-        assert_allclose(found[key].flatten(), value.flatten(), atol=2e-2 * np.abs(value).max())
+@pytest.mark.parametrize("count", [3, 4, 10, 47, 200])
+def test_a_few_exact_matches_give_the_exact_pose(room, rng, count):
+    source, target, pairs, pose = planted(rng, room[0], count, 1, noise=0)
+    found = from_matches(cloud(source), cloud(target), o3d.utility.Vector2iVector(pairs), 0.05)
+    assert_allclose(found.transformation, pose, atol=1e-9)
+    assert found.fitness == 1
 
 
-def test_full_size_keys_load_and_strangers_are_reported(reference):
-    shapes = json.loads((reference / "pointdsc_keys.json").read_text())
-    state = {key: torch.zeros(shape) for key, shape in shapes.items()}
-    network, unused = load_published_pointdsc(state | {"gamma": torch.zeros(1)})
-    assert unused == ["gamma", "sigma_spat"]
-    assert [p.shape for p in network.parameters()] == [p.shape for p in PointDSC().parameters()]
-    del state["classification.2.bias"]
-    with pytest.raises(ModelError, match=r"lacks 'classification\.2\.bias'"):
-        load_published_pointdsc(state)
+@pytest.mark.parametrize(("count", "share"), [(20, 0.3), (1000, 0.03), (5000, 0.01), (100_000, 0.01)])
+def test_few_inliers_among_any_number_of_matches(room, rng, count, share):
+    source, target, pairs, pose = planted(rng, room[0], count, share)
+    assert gap(source, from_matches(source, target, rng.permutation(pairs), 0.05).transformation, pose) < 0.03
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_unit_offset_rotation_and_order_do_not_matter(described, result, seed):
+    rng = np.random.default_rng(seed)
+    unit, (source, target) = 1000.0 ** (seed - 1), (np.asarray(own.points) for own in described[:2])
+    here, there = (make_pose(random_rotation(rng), rng.normal(0, 3e6, 3)) for _ in range(2))
+    moved = unit * move(source, here), unit * move(target, there)
+    found = from_matches(*moved, rng.permutation(result.matches), unit * DISTANCE).transformation
+    assert gap(source, np.linalg.inv(there) @ rescale(found, 1 / unit) @ here, result.transformation) < 0.01
+
+
+def test_it_repeats_and_the_result_survives_copying(described, result):
+    for other in (
+        from_features(*described, False, DISTANCE),
+        copy.deepcopy(result),
+        pickle.loads(pickle.dumps(result)),
+    ):
+        assert_array_equal(other.transformation, result.transformation)
+        assert_array_equal(other.inlier_probabilities, result.inlier_probabilities)
+        assert other.fitness == result.fitness
+
+
+def test_matches_on_rows_that_are_not_finite_are_outliers(room, rng):
+    source, target, pairs, pose = planted(rng, room[0], 500, 0.5)
+    source[:20] = np.nan
+    found = from_matches(source, target, pairs, 0.05)
+    assert gap(source[20:], found.transformation, pose) < 0.01
+    assert not found.inlier_probabilities[:20].any()
+
+
+@pytest.mark.parametrize(
+    ("checker", "passes"),
+    [
+        (registration.CorrespondenceCheckerBasedOnEdgeLength(0.9), True),
+        (registration.CorrespondenceCheckerBasedOnDistance(0.02), True),
+        (registration.CorrespondenceCheckerBasedOnEdgeLength(1 - 1e-9), False),
+        (registration.CorrespondenceCheckerBasedOnDistance(1e-7), False),
+    ],
+)
+def test_checkers_admit_and_refuse_as_in_open3d(room, rng, checker, passes):
+    source, target, pairs, _ = planted(rng, room[0], 300, 0.5)
+    given = cloud(source), cloud(target), o3d.utility.Vector2iVector(pairs), 0.05
+    for method in (from_matches, registration.registration_ransac_based_on_correspondence):
+        found = method(*given, checkers=[checker])
+        assert (found.fitness > 0.9) if passes else (found.fitness == 0)
+        assert np.array_equal(found.transformation, np.eye(4)) != passes
+
+
+def test_a_checker_on_normals_picks_the_pose_that_it_allows(room, rng):
+    source, (turn, other_turn) = rng.choice(room[0], 300), (random_rotation(rng) for _ in range(2))
+    clouds = cloud(source), cloud(np.r_[source[:200] @ turn.T, source[200:] @ other_turn.T])
+    clouds[0].normals = cloud(np.tile([0.0, 0, 1], (300, 1))).points
+    clouds[1].normals = cloud(np.tile(other_turn[:, 2], (300, 1))).points
+    pairs, checker = np.c_[:300, :300], registration.CorrespondenceCheckerBasedOnNormal(0.1)
+    assert_allclose(from_matches(*clouds, pairs, 0.05).transformation[:3, :3], turn, atol=1e-2)
+    checked = from_matches(*clouds, pairs, 0.05, checkers=[checker])
+    assert_allclose(checked.transformation[:3, :3], other_turn, atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("pairs", "ransac_n"), [(np.empty((0, 2), int), 3), (np.c_[:2, :2], 3), (np.c_[:5, :5], 6)]
+)
+def test_too_few_matches_give_open3ds_empty_result(room, pairs, ransac_n):
+    found = from_matches(room[0], room[0], pairs, 0.05, ransac_n=ransac_n)
+    assert (found.fitness, len(found.correspondence_set)) == (0, 0)
+    assert_array_equal(found.transformation, np.eye(4))
+
+
+@pytest.mark.parametrize(
+    ("change", "cause"),
+    [
+        ({"corres": [[0, 0], [1, 10**7]]}, "match 1 is out of range: target row 10000000"),
+        ({"corres": [[-1, 0]]}, "match 0 is out of range: source"),
+        ({"corres": np.zeros((2, 9), int)}, r"shape \(2, 9\)"),
+        ({"corres": [[0.5, 1]]}, "whole numbers"),
+        ({"source": o3d.geometry.PointCloud()}, "the source: it is empty"),
+        ({"max_correspondence_distance": 0}, "max_correspondence_distance"),
+        ({"estimation_method": registration.TransformationEstimationPointToPoint(True)}, "with_scaling"),
+        ({"estimation_method": registration.TransformationEstimationPointToPlane()}, "PointToPlane"),
+        ({"ransac_n": 2}, "ransac_n"),
+        ({"checkers": [0.9]}, "checkers"),
+        ({"checkers": [registration.CorrespondenceCheckerBasedOnNormal(0.5)]}, "no normals"),
+        ({"criteria": 1000}, "criteria"),
+        ({"estimator": "ransac"}, "must be a PointDSC model"),
+    ],
+)
+def test_bad_arguments_are_named(room, change, cause):
+    good = {"source": room[0], "target": room[1], "corres": np.c_[:9, :9], "max_correspondence_distance": 0.1}
+    with pytest.raises(InputError, match=cause):
+        from_matches(**good | change)
+
+
+@pytest.mark.parametrize(
+    ("feature", "cause"),
+    [
+        (np.r_[np.ones((49, 4)), np.full((1, 4), np.nan)], "source_feature is NaN.*the first is 49"),
+        (np.ones((49, 4)), "the cloud's 50 points"),
+        (np.ones((50, 5)), "5 dimensions, and target_feature 4"),
+        (registration.Feature(), "the cloud's 50 points"),
+        ("fpfh", "array of numbers"),
+    ],
+)
+def test_bad_features_are_named(room, feature, cause):
+    with pytest.raises(InputError, match=cause):
+        from_features(room[0][:50], room[1][:50], feature, np.ones((50, 4)), False, 0.1)
+
+
+def test_recall_on_real_fpfh_matches(scans):
+    right = []
+    for pair in scoring.sample_pairs(datasets.find_sets(scans / "3dmatch")["3DMatch"], 60):
+        clouds = [
+            peers.with_normals(np.asarray(o3d.io.read_point_cloud(path).points), 0.05) for path in pair[:2]
+        ]
+        pose = from_features(*clouds, *(peers.fpfh(own, 0.05) for own in clouds), False, 0.1).transformation
+        right.append(
+            rotation_error(pose, pair.truth) < 15 and np.linalg.norm((pose - pair.truth)[:3, 3]) < 0.3
+        )
+    assert np.mean(right) >= 0.75  # two standard errors under the target

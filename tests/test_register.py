@@ -58,7 +58,7 @@ def test_rotation_and_point_order_do_not_matter(room, room_result, seed):
 
 def test_rows_that_are_not_finite_change_nothing_but_the_indices(room, room_result):
     source, target, _ = room
-    holes = np.array([[np.nan] * 3, [0, np.inf, 0], [1, 1, np.nan]] * 50)
+    holes = np.array([[np.nan] * 3, [0, np.inf, 0], [1, 1, 1.7e308]] * 50)
     result = o3d_lepard.register(np.r_[holes, source], np.r_[holes, target, holes])
     np.testing.assert_array_equal(result.transformation, room_result.transformation)
     np.testing.assert_array_equal(result.correspondence_set, np.array(room_result.correspondence_set) + 150)
@@ -153,6 +153,11 @@ def test_unrelated_scans_are_not_trusted():
     assert not any(trusted)
 
 
+@pytest.mark.parametrize("factors", [(-1, 1, 1), 1.2, 0.8])
+def test_a_mirrored_or_rescaled_scan_is_not_trusted(room, factors):
+    assert not o3d_lepard.register(room[0] * factors, room[1]).trusted
+
+
 SHAPES = {
     "plane": lambda u, v: np.c_[u, 0.6 * v, 0 * u],
     "line": lambda u, v: np.c_[u, 0 * u, 0 * u],
@@ -185,6 +190,8 @@ def test_mixed_units_are_named(room):
         (o3d.t.geometry.PointCloud(), "is empty"),
         (np.eye(3), "has 3 points"),
         (np.full((99, 3), np.nan), "0 are finite"),
+        (np.eye(99, 3) + 1e200, "0 are finite and below 1e"),
+        (np.float32(np.random.default_rng(0).normal(5e6, 2, (999, 3))), "single precision"),
         (np.ones((99, 3)), "same point"),
         (np.tile(np.eye(3), (99, 1)), "distinct points"),
         (np.ones((3, 99)), r"shape \(3, 99\)"),
@@ -206,6 +213,8 @@ def test_unusable_clouds_are_refused(room, bad, cause):
     "option",
     [
         {"effort": "max"},
+        {"effort": ["fast"]},
+        {"estimator": "magic"},
         {"device": "tpu"},
         {"threads": 0},
         {"matcher": 3},

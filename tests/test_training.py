@@ -15,9 +15,17 @@ import o3d_lepard
 from o3d_lepard.exports.calibration import Contest, calibrate, fit_verdict
 from o3d_lepard.exports.onnx_export import check_against_torch
 from o3d_lepard.lightning_modules.data import GeneratedScans
-from o3d_lepard.lightning_modules.module import LepardModule
+from o3d_lepard.lightning_modules.lepard_module import LepardModule
 from o3d_lepard.lightning_modules.recipe import Recipe
-from o3d_lepard.model_file import SHIPPED_MODEL, Architecture, ModelCard, ModelFile, Training
+from o3d_lepard.lightning_modules.training import load_checkpoint
+from o3d_lepard.model_file import (
+    SHIPPED_LEPARD,
+    SHIPPED_POINTDSC,
+    LepardArchitecture,
+    ModelCard,
+    ModelFile,
+    Training,
+)
 
 BRIEF = """
 batch = 4
@@ -28,7 +36,7 @@ validation_pairs = 2
 validate_every = 12
 save_every = 4
 """
-TINY = ModelCard(Architecture((16, 48, 48), (900, 260, 80), 1), {}, ())
+TINY = ModelCard(LepardArchitecture((16, 48, 48), (900, 260, 80), 1), {}, ())
 
 
 @pytest.fixture(scope="module")
@@ -70,7 +78,7 @@ def test_a_checkpoint_exports_to_a_working_model(resumed_run, room, tmp_path):
     path, _, total = resumed_run
     exported = run_command("export", path, "-o", tmp_path / "model.zip", "--calibrate", 0)
     assert exported.returncode == 0, exported.stderr
-    model, shipped = ModelFile.read(tmp_path / "model.zip"), ModelFile.read(SHIPPED_MODEL)
+    model, shipped = ModelFile.read(tmp_path / "model.zip"), ModelFile.read(SHIPPED_LEPARD)
     assert model.card.lineage == (*shipped.card.lineage, Training("brief", total))
     assert model.weights != shipped.weights
     result = o3d_lepard.register(*room[:2], matcher=tmp_path / "model.zip")
@@ -78,7 +86,7 @@ def test_a_checkpoint_exports_to_a_working_model(resumed_run, room, tmp_path):
 
 
 def test_the_shipped_graphs_are_the_torch_network_and_the_check_can_tell():
-    model, network = ModelFile.read(SHIPPED_MODEL), LepardModule.from_model(Recipe.load()).network.eval()
+    model, network = ModelFile.read(SHIPPED_LEPARD), LepardModule.from_model(Recipe.load()).network.eval()
     check_against_torch(model, network)
     network.blocks[2].across.out.weight.data *= 1.1
     with pytest.raises(o3d_lepard.ModelError, match="match graph disagrees"):
@@ -105,8 +113,8 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
             return os.mkdir, (str(tmp_path / "ran"),)
 
     (tmp_path / "bad.ckpt").write_bytes(pickle.dumps(Payload(), protocol=2))
-    with pytest.raises(o3d_lepard.ModelError, match="not an o3d-lepard checkpoint"):
-        LepardModule.from_checkpoint(tmp_path / "bad.ckpt")
+    with pytest.raises(o3d_lepard.ModelError, match="not a checkpoint of plain tensors"):
+        load_checkpoint(tmp_path / "bad.ckpt")
     assert not (tmp_path / "ran").exists()
 
 
@@ -117,6 +125,8 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
         ("batch = 0", "batch"),
         ("batch = 2.5", "batch"),
         ("scenes = {cave = 1}", "cave"),
+        ("method = 'icp'", "method"),
+        ("variations = 2", "lepard has no setting"),
         ("[", "line|end"),
     ],
 )
@@ -142,10 +152,12 @@ def test_the_verdicts_fit_recovers_known_weights(rng):
     assert fit_verdict(contests) == pytest.approx({"constant": -1, "support": 2}, abs=0.15)
 
 
-def test_calibration_rewrites_only_the_verdict(tmp_path):
-    shipped = ModelFile.read(SHIPPED_MODEL)
+@pytest.mark.parametrize("path", [SHIPPED_LEPARD, SHIPPED_POINTDSC])
+def test_calibration_rewrites_only_the_verdict(tmp_path, path):
+    shipped = ModelFile.read(path)
     shipped.write(tmp_path / "model.zip")
-    calibrate(tmp_path / "model.zip", 12)
+    calibrate(tmp_path / "model.zip", 8)
     model = ModelFile.read(tmp_path / "model.zip")
     assert model.card.verdict != shipped.card.verdict
+    assert model.card.verdict.keys() == shipped.card.verdict.keys()
     assert replace(model, card=replace(model.card, verdict=shipped.card.verdict)) == shipped

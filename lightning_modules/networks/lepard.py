@@ -22,7 +22,7 @@ from o3d_lepard.lightning_modules.networks.layers import (
     rotary_angles,
 )
 from o3d_lepard.lightning_modules.networks.matching import Masks, MatchHead, Similarity
-from o3d_lepard.model_file import Architecture
+from o3d_lepard.model_file import LepardArchitecture
 from o3d_lepard.pyramid import Pyramid
 
 NO_PADDING = (None, None)
@@ -117,7 +117,7 @@ class RotaryBlock(nn.Module):
 class Lepard(nn.Module):
     """`encoder` takes one cloud; `match` and `rematch` take a source and a target, in that order."""
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: LepardArchitecture) -> None:
         super().__init__()
         fine, middle, coarse = architecture.widths
         self.encoder = Encoder(fine, middle, coarse)

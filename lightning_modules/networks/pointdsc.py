@@ -49,11 +49,7 @@ class PointDSC(nn.Module):
         super().__init__()
         self.start = Linear(6, width)
         self.blocks = nn.ModuleList(NonlocalBlock(width) for _ in range(blocks))
-        self.head = nn.Sequential(
-            Linear(width, _HEAD_WIDTH, relu=True),
-            Linear(_HEAD_WIDTH, _HEAD_WIDTH, relu=True),
-            Linear(_HEAD_WIDTH, 1),
-        )
+        self.head = confidence_head(width)
         self.feature_tolerance = nn.Parameter(torch.ones(1))
 
     def forward(self, source: Tensor, target: Tensor, consistency: Tensor) -> MatchFeatures:
@@ -65,6 +61,18 @@ class PointDSC(nn.Module):
         return MatchFeatures(F.normalize(x, dim=-1), self.head(x)[..., 0])
 
     def similarity(self, features: Tensor) -> Tensor:
-        """... x N x N, from 0 to 1, with a zero diagonal."""
-        alike = (1 - (1 - features @ features.mT) / self.feature_tolerance**2).clamp(0, 1)
-        return alike * (1 - torch.eye(features.shape[-2], device=features.device))
+        return feature_similarity(features, self.feature_tolerance)
+
+
+def confidence_head(width: int) -> nn.Module:
+    return nn.Sequential(
+        Linear(width, _HEAD_WIDTH, relu=True),
+        Linear(_HEAD_WIDTH, _HEAD_WIDTH, relu=True),
+        Linear(_HEAD_WIDTH, 1),
+    )
+
+
+def feature_similarity(features: Tensor, tolerance: Tensor) -> Tensor:
+    """... x N x N, from 0 to 1, with a zero diagonal."""
+    alike = (1 - (1 - features @ features.mT) / tolerance**2).clamp(0, 1)
+    return alike * (1 - torch.eye(features.shape[-2], device=features.device))

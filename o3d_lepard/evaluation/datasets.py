@@ -8,8 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from o3d_lepard.errors import InputError
-
-_SUFFIXES = (".ply", ".pcd", ".npy")
+from o3d_lepard.files import SUFFIXES
 
 
 class KnownPair(NamedTuple):
@@ -41,16 +40,21 @@ def find_sets(folder: Path) -> dict[str, list[KnownPair]]:
 
 def _listed_pairs(listing: Path) -> list[KnownPair]:
     def scan(name: object) -> Path:
-        options = [listing.parent / f"{name}{suffix}" for suffix in (*_SUFFIXES, "")]
+        options = [listing.parent / f"{name}{suffix}" for suffix in (*SUFFIXES, "")]
         return next((path for path in options if path.is_file()), options[0])
 
+    place, pairs = "", []
     try:
-        entries = json.loads(listing.read_bytes())
-        return [KnownPair(scan(e["source"]), scan(e["target"]), _rigid(e["transform"])) for e in entries]
+        for number, entry in enumerate(json.loads(listing.read_bytes()), 1):
+            place = f", entry {number}"
+            pairs.append(KnownPair(scan(entry["source"]), scan(entry["target"]), _rigid(entry["transform"])))
     except (KeyError, TypeError) as error:
-        raise InputError(f"{listing} must be a list of objects with source, target and transform") from error
+        raise InputError(
+            f"{listing}{place}: expected a list of objects with source, target and transform"
+        ) from error
     except ValueError as error:
-        raise InputError(f"cannot read {listing}: {error}") from error
+        raise InputError(f"cannot read {listing}{place}: {error}") from error
+    return pairs
 
 
 def _benchmark_pairs(log: Path, scans: Path) -> Iterator[KnownPair]:

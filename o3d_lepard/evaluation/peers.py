@@ -8,19 +8,26 @@ _registration = o3d.pipelines.registration
 
 def open3d_ransac(source: np.ndarray, target: np.ndarray, voxel: float) -> np.ndarray:
     clouds = with_normals(source, voxel), with_normals(target, voxel)
-    neighbourhood = o3d.geometry.KDTreeSearchParamHybrid(5 * voxel, 100)
     found = _registration.registration_ransac_based_on_feature_matching(
         *clouds,
-        *(_registration.compute_fpfh_feature(cloud, neighbourhood) for cloud in clouds),
+        *(fpfh(cloud, voxel) for cloud in clouds),
         mutual_filter=True,
         max_correspondence_distance=1.5 * voxel,
-        checkers=[
-            _registration.CorrespondenceCheckerBasedOnEdgeLength(0.9),
-            _registration.CorrespondenceCheckerBasedOnDistance(1.5 * voxel),
-        ],
+        checkers=usual_checkers(1.5 * voxel),
         criteria=_registration.RANSACConvergenceCriteria(100_000, 0.999),
     )
     return open3d_icp(*clouds, found.transformation, voxel)
+
+
+def fpfh(cloud: o3d.geometry.PointCloud, voxel: float) -> _registration.Feature:
+    return _registration.compute_fpfh_feature(cloud, o3d.geometry.KDTreeSearchParamHybrid(5 * voxel, 100))
+
+
+def usual_checkers(distance: float) -> list[_registration.CorrespondenceChecker]:
+    return [
+        _registration.CorrespondenceCheckerBasedOnEdgeLength(0.9),
+        _registration.CorrespondenceCheckerBasedOnDistance(distance),
+    ]
 
 
 def thinned(points: np.ndarray, voxel: float) -> o3d.geometry.PointCloud:

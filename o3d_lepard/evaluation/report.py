@@ -12,7 +12,16 @@ from rich.text import Text
 from o3d_lepard.evaluation.datasets import KnownPair
 from o3d_lepard.evaluation.scoring import Summary
 
-_COLUMNS = "Pairs", "Recall %", "Degrees", "Shift", "Median ms", "Mean ms", "Trusted: right", "wrong"
+_COLUMNS = (
+    "Pairs",
+    "Recall %",
+    "Error, degrees",
+    "Error, units",
+    "Median ms",
+    "Mean ms",
+    "Trusted and right",
+    "Trusted and wrong",
+)
 
 
 def with_progress(name: str, pairs: list[KnownPair]) -> Iterable[KnownPair]:

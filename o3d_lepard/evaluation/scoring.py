@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import open3d as o3d
@@ -12,11 +12,10 @@ from scipy.spatial.transform import Rotation
 from o3d_lepard.cloud import prepare_as
 from o3d_lepard.evaluation.datasets import KnownPair
 from o3d_lepard.evaluation.peers import open3d_ransac
-from o3d_lepard.matcher import LepardMatcher
 from o3d_lepard.pipeline import register
+from o3d_lepard.points import finite_rows
 from o3d_lepard.poses import make_pose, move, random_rotation, rotation_error, shift_error
-from o3d_lepard.result import RegistrationResult, finite_rows
-from o3d_lepard.search import Effort
+from o3d_lepard.result import RegistrationResult
 from o3d_lepard.surface import shared_voxels
 
 _BENCHMARK_RMSE = 0.2
@@ -59,9 +58,11 @@ class Summary:
     trusted_wrong: int | None
 
 
-def standard_methods(matcher: LepardMatcher, effort: Effort = "auto", peer: bool = True) -> dict[str, Method]:
+def standard_methods(peer: bool = True, **options: Any) -> dict[str, Method]:
+    """`options` are `register`'s."""
+
     def ours(source: np.ndarray, target: np.ndarray, voxel: float) -> RegistrationResult:
-        return register(source, target, matcher=matcher, effort=effort)
+        return register(source, target, **options)
 
     return {"o3d-lepard": ours, "Open3D RANSAC": open3d_ransac} if peer else {"o3d-lepard": ours}
 

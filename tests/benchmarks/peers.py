@@ -10,7 +10,6 @@ import numpy as np
 import typer
 
 from o3d_lepard.evaluation import datasets, peers, report, scoring
-from o3d_lepard.matcher import LepardMatcher
 from o3d_lepard.poses import make_pose
 
 # The peers get the voxel size that a practised user would pick.
@@ -36,7 +35,7 @@ def main(scans: Path, kiss_python: Path, pairs: int | None = None):
     command = [kiss_python, Path(__file__).with_name("kiss_worker.py")]
     results, pooled = {}, defaultdict(list)
     with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as worker:
-        methods = scoring.standard_methods(LepardMatcher()) | {"KISS-Matcher": partial(kiss_matcher, worker)}
+        methods = scoring.standard_methods() | {"KISS-Matcher": partial(kiss_matcher, worker)}
         for folder, protocol in PROTOCOLS.items():
             for name, known in datasets.find_sets(scans / folder).items():
                 chosen = report.with_progress(name, scoring.sample_pairs(known, pairs))

@@ -1,0 +1,107 @@
+"""What the two LightningModules share: a model's card and lineage, its checkpoints and its optimiser."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+import lightning
+import safetensors.torch
+import torch
+from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from torch import Tensor, nn
+
+from o3d_lepard.errors import ModelError
+from o3d_lepard.lightning_modules.optimiser import MuonWithAdamW
+from o3d_lepard.lightning_modules.recipe import Recipe
+from o3d_lepard.model_file import ModelCard, ModelFile, Training
+
+_CHECKPOINT_KEY = "o3d_lepard"
+
+
+def read_tensors(path: Path) -> Any:
+    """What `torch.save` wrote, if that is only tensors and plain values. Never runs code from the file."""
+    if not path.is_file():
+        raise ModelError(f"there is no checkpoint {path}")
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except (
+        pickle.UnpicklingError,
+        EOFError,
+        OSError,
+        LookupError,
+        TypeError,
+        ValueError,
+        RuntimeError,
+    ) as error:
+        raise ModelError(f"{path} is damaged, or is not a checkpoint of plain tensors") from error
+
+
+class RecipeModule(lightning.LightningModule):
+    """Weights are random until loaded; `from_model` starts from trained ones."""
+
+    shipped: ClassVar[Path]
+    network: nn.Module
+
+    def __init__(self, card: ModelCard, recipe: Recipe) -> None:
+        super().__init__()
+        self.recipe, self.pairs_seen, self._inherited_card = recipe, 0, card
+
+    @classmethod
+    def from_model(cls, recipe: Recipe, path: Path | None = None) -> Self:
+        """By default from the shipped model."""
+        model = ModelFile.read(path := path or cls.shipped)
+        model.require(recipe.method, path)
+        module = cls(model.card, recipe)
+        module.network.load_state_dict(safetensors.torch.load(model.weights))
+        return module
+
+    @staticmethod
+    def from_checkpoint(path: Path, by_method: Mapping[str, type[RecipeModule]]) -> RecipeModule:
+        checkpoint = read_tensors(path)
+        try:
+            own = checkpoint[_CHECKPOINT_KEY]
+            card, recipe = ModelCard.from_dict(own["card"]), Recipe(**own["recipe"])
+            module = by_method[recipe.method](card, recipe)
+            module.load_state_dict(checkpoint["state_dict"])
+            module.pairs_seen = own["pairs_seen"]
+        except ModelError as error:
+            raise ModelError(f"cannot use the checkpoint {path}: {error}") from error
+        except (LookupError, TypeError, RuntimeError) as error:
+            raise ModelError(f"{path} is not an o3d-lepard checkpoint") from error
+        return module
+
+    @property
+    def card(self) -> ModelCard:
+        """With this run in its lineage."""
+        this_run = (Training(self.recipe.name, self.pairs_seen),) if self.pairs_seen else ()
+        return replace(self._inherited_card, lineage=self._inherited_card.lineage + this_run)
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        card, recipe = self._inherited_card.to_dict(), vars(self.recipe)
+        checkpoint[_CHECKPOINT_KEY] = {"card": card, "recipe": recipe, "pairs_seen": self.pairs_seen}
+
+    def on_load_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        self._inherited_card = ModelCard.from_dict(checkpoint[_CHECKPOINT_KEY]["card"])
+        self.pairs_seen = checkpoint[_CHECKPOINT_KEY]["pairs_seen"]
+
+    def configure_optimizers(self) -> OptimizerLRScheduler:
+        optimiser = MuonWithAdamW(self.network.parameters(), self.recipe.rate, self.recipe.weight_decay)
+        schedule = torch.optim.lr_scheduler.LambdaLR(
+            optimiser, lambda _: self.recipe.rate_factor(self.pairs_seen)
+        )
+        return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def total_loss(self, losses: dict[str, Tensor], pairs: int) -> Tensor:
+        """Logs a training step's losses, and counts its pairs."""
+        self.log_dict({f"train/{name}_loss": loss for name, loss in losses.items()})
+        loss = torch.stack(list(losses.values())).sum()
+        if not loss.isfinite():
+            raise FloatingPointError(
+                f"the loss is {loss.item()} after {self.pairs_seen} pairs; try a lower rate"
+            )
+        self.pairs_seen += pairs * self.trainer.world_size
+        return loss

@@ -1,0 +1,86 @@
+"""The points of a PCD file, the Point Cloud Library's format."""
+
+import struct
+from typing import BinaryIO
+
+import lzf
+import numpy as np
+
+from o3d_lepard.files.columns import (
+    COLOURS,
+    Columns,
+    bytes_left,
+    check_count,
+    read_binary_rows,
+    read_header,
+    read_text_rows,
+    row_type,
+)
+
+_PADDING = "_"
+_MOST_VALUES = 10_000  # per point
+_MOST_EXPANSION = 90  # of LZF
+
+
+def read_pcd(file: BinaryIO) -> Columns:
+    header = {words[0]: words[1:] for words in read_header(file, "DATA")}
+    names, encoding = header["fields"], header["data"][0].lower()
+    counts = [int(count) for count in header.get("count", ["1"] * len(names))]
+    if (
+        not len(names) == len(counts) == len(header["type"]) == len(header["size"])
+        or sum(counts) > _MOST_VALUES
+    ):
+        raise ValueError("its header's FIELDS, SIZE, TYPE and COUNT do not agree")
+    points = (
+        int(header["points"][0]) if "points" in header else int(header["width"][0]) * int(header["height"][0])
+    )
+    kinds = [f"<{kind.lower()}{size}" for kind, size in zip(header["type"], header["size"], strict=True)]
+    if unknown := set(kinds) - {"<f4", "<f8", *(f"<{sign}{size}" for sign in "iu" for size in (1, 2, 4, 8))}:
+        raise ValueError(f"its header names the unknown type {unknown.pop()[1:].upper()}")
+    row = row_type(
+        (f"{name} {field} {k}" if name == _PADDING else name if count == 1 else f"{name}_{k}", kind)
+        for field, (name, kind, count) in enumerate(zip(names, kinds, counts, strict=True))
+        for k in range(count)
+    )
+    match encoding:
+        case "ascii":
+            columns = read_text_rows(file, row, points, is_last=True)
+        case "binary":
+            columns = read_binary_rows(file, row, points)
+        case "binary_compressed":
+            columns = _read_compressed(file, row, counts, points)
+        case _:
+            raise ValueError(f"its DATA is {encoding}, not ascii, binary or binary_compressed")
+    columns = {name: values for name, values in columns.items() if " " not in name}
+    return _unpack_colours(columns, encoding == "ascii")
+
+
+def _read_compressed(file: BinaryIO, row: np.dtype, counts: list[int], points: int) -> Columns:
+    """Here the fields follow one another, each for all points."""
+    packed, unpacked = struct.unpack("<II", file.read(8)) if bytes_left(file) >= 8 else (1, 0)
+    if bytes_left(file) < packed:
+        raise ValueError("it is cut short")
+    check_count(points, unpacked // row.itemsize)
+    data = lzf.decompress(file.read(packed), unpacked) if unpacked <= _MOST_EXPANSION * packed else None
+    if data is None or len(data) != points * row.itemsize:
+        raise ValueError("its compressed data is damaged")
+    columns, names, offset = {}, list(row.names or ()), 0
+    for count in counts:
+        own, names = names[:count], names[count:]
+        block = np.frombuffer(data, row[own[0]], points * count, offset).reshape(points, count)
+        columns |= dict(zip(own, block.T, strict=True))
+        offset += block.nbytes
+    return columns
+
+
+def _unpack_colours(columns: Columns, from_text: bool) -> Columns:
+    """`rgb` holds three bytes in the bits of one number, which text gives as a float or as an integer."""
+    for name in {"rgb", "rgba"} & columns.keys():
+        packed = columns.pop(name)
+        is_bits = packed.dtype.kind == "f" and not (
+            from_text and ((packed % 1 == 0) & (abs(packed) < 2**32)).all()
+        )
+        bits = packed.astype("<f4").view("<u4") if is_bits else packed.astype(np.int64)
+        shifts = dict(zip(COLOURS, (16, 8, 0), strict=True)) | ({"alpha": 24} if name == "rgba" else {})
+        columns |= {colour: (bits >> shift).astype(np.uint8) for colour, shift in shifts.items()}
+    return columns
