@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 from o3d_lepard import registry
 from o3d_lepard.errors import PluginError
-from o3d_lepard.matches import FEWEST_ROWS, PointMatches, build_match_graph
+from o3d_lepard.matches import PointMatches, build_match_graph
 from o3d_lepard.model_file import LepardArchitecture
 from o3d_lepard.poses import make_pose, rescale
 from o3d_lepard.runtime import Device, Runtime, load_runtime
@@ -44,12 +44,11 @@ class PointDSC:
         centres = np.median(source, axis=0), np.median(target, axis=0)
         centred = PointMatches(source - centres[0], target - centres[1], confidence)
         rows = np.sort(centred.best_rows(self._most_matches(centred, distance)))
-        rows = np.resize(rows, max(len(rows), FEWEST_ROWS))
         graph = build_match_graph(centred.rows(rows), distance, self.runtime.threads)
         found = self.runtime.run("estimate", {name: array[None] for name, array in graph._asdict().items()})
         poses = rescale(found["poses"][0].astype(np.float64), distance)
         probabilities = np.zeros(len(source))
-        probabilities[rows] = found["probabilities"][0]
+        probabilities[rows] = found["probabilities"][0, : len(rows)]
         return Estimate(make_pose(shift=centres[1]) @ poses @ make_pose(shift=-centres[0]), probabilities)
 
     def _most_matches(self, matches: PointMatches, distance: float) -> int:

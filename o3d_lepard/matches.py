@@ -9,10 +9,9 @@ from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
 from o3d_lepard.errors import InputError
-from o3d_lepard.poses import move
 from o3d_lepard.surface import VoxelSizes
 
-FEWEST_ROWS = 48  # the graphs pick fixed numbers of neighbours, so fewer matches are repeated
+FEWEST_ROWS = 48  # the graphs pick fixed numbers of neighbours, so fewer matches are padded
 NEIGHBOURS = 16
 LEPARD_MATCHES = 192  # of one look's, the most that are worth estimating from
 _BLOCK = 1 << 18  # distances between descriptors at a time, so that they stay in the cache
@@ -39,8 +38,11 @@ class PointMatches(NamedTuple):
         return order[np.argsort(-self.confidence[order], kind="stable")[:count]]
 
     def squared_misses(self, pose: np.ndarray) -> np.ndarray:
-        misses = move(self.source, pose) - self.target
-        return np.vecdot(misses, misses)
+        """Under one pose, or a stack of them. The coordinate comes first, which is several times faster."""
+        misses = pose[..., :3, :3] @ self.source.T
+        misses += pose[..., :3, 3:]
+        misses -= np.ascontiguousarray(self.target.T)
+        return np.einsum("...ck,...ck->...k", misses, misses)
 
 
 class Look(NamedTuple):
@@ -79,9 +81,14 @@ def checked_pairs(given: ArrayLike, source_size: int, target_size: int) -> np.nd
 def build_match_graph(matches: PointMatches, distance: float, threads: int = 1) -> MatchGraph[np.ndarray]:
     """From matches that are already centred and thinned."""
     ends = np.c_[matches.source, matches.target] / distance
+    # Padding lies far off, and keeps its distance to nothing.
+    padding = (
+        (np.abs(ends).max() + 1) * np.arange(10, 10 + FEWEST_ROWS - len(ends))[:, None] * [1, 0, 0, 0, 2, 0]
+    )
+    ends, confidence = np.r_[ends, padding], np.r_[matches.confidence, np.zeros(len(padding))]
     neighbours = KDTree(ends, balanced_tree=False).query(ends, NEIGHBOURS + 1, workers=threads)[1]
     source, target = ends[:, :3].astype(np.float32), ends[:, 3:].astype(np.float32)
-    return MatchGraph(source, target, matches.confidence.astype(np.float32), neighbours[:, 1:])
+    return MatchGraph(source, target, confidence.astype(np.float32), neighbours[:, 1:])
 
 
 def nearest_descriptors(queries: np.ndarray, choices: np.ndarray) -> np.ndarray:

@@ -20,7 +20,9 @@ _RIVAL_RATIO = 0.4  # a pose with this much of the best one's support is its riv
 _MOST_RIVALS = 10
 _APART = 2.0  # in inlier distances
 _MOST_VOTERS = 20_000
-_REFITS = 3
+_REFIT_REACHES = np.r_[
+    np.full(12, 1.6), np.full(8, 1.2)
+]  # in inlier distances; a wide kernel has one optimum
 _BLUR = 0.08  # of a residual, in inlier distances, through the pose's own error
 _WITNESSES = 5
 
@@ -48,8 +50,8 @@ def choose_pose(
 def refit(matches: PointMatches, pose: np.ndarray, distance: float) -> np.ndarray:
     """In double precision, and on all the matches; the graph has seen only a shortlist."""
     matches = matches.rows(matches.squared_misses(pose) < (3 * distance) ** 2)
-    for _ in range(_REFITS):
-        misses = matches.squared_misses(pose) / distance**2
+    for reach in _REFIT_REACHES * distance:
+        misses = matches.squared_misses(pose) / reach**2
         if np.count_nonzero(misses < 1) < 3:
             break
         weights = np.square(np.maximum(1 - misses, 0))

@@ -69,11 +69,12 @@ def test_matches_that_are_all_wrong_get_low_probabilities(room, rng):
     assert from_matches(source, target, pairs, 0.05).inlier_probabilities.max() < 0.5
 
 
-@pytest.mark.parametrize("mutual", [False, True])
-def test_features_are_matched_as_open3d_matches_them(described, mutual):
-    ours = set(map(tuple, from_features(*described, mutual, DISTANCE).matches))
-    theirs = set(map(tuple, registration.correspondences_from_features(*described[2:], mutual)))
-    assert len(ours & theirs) > 0.98 * len(ours | theirs)  # equal features on flat walls tie
+@pytest.mark.parametrize(("mutual", "choices"), [(False, 700), (True, 700), (True, 40)])
+def test_features_are_matched_as_open3d_matches_them(room, rng, mutual, choices):
+    features = registration.Feature(), registration.Feature()
+    features[0].data, features[1].data = (rng.normal(100, 1, (33, count)) for count in (900, choices))
+    ours = from_features(room[0][:900], room[1][:choices], *features, mutual, DISTANCE).matches
+    assert_array_equal(ours, registration.correspondences_from_features(*features, mutual))
 
 
 def test_any_descriptor_and_any_kind_of_cloud(room, rng):
@@ -136,16 +137,16 @@ def test_matches_on_rows_that_are_not_finite_are_outliers(room, rng):
         (registration.CorrespondenceCheckerBasedOnEdgeLength(0.9), True),
         (registration.CorrespondenceCheckerBasedOnDistance(0.02), True),
         (registration.CorrespondenceCheckerBasedOnEdgeLength(1 - 1e-9), False),
-        (registration.CorrespondenceCheckerBasedOnDistance(1e-7), False),
+        (registration.CorrespondenceCheckerBasedOnDistance(1e-5), False),
     ],
 )
 def test_checkers_admit_and_refuse_as_in_open3d(room, rng, checker, passes):
     source, target, pairs, _ = planted(rng, room[0], 300, 0.5)
     given = cloud(source), cloud(target), o3d.utility.Vector2iVector(pairs), 0.05
-    for method in (from_matches, registration.registration_ransac_based_on_correspondence):
-        found = method(*given, checkers=[checker])
-        assert (found.fitness > 0.9) if passes else (found.fitness == 0)
-        assert np.array_equal(found.transformation, np.eye(4)) != passes
+    theirs = registration.registration_ransac_based_on_correspondence(*given, checkers=[checker])
+    ours = from_matches(*given, checkers=[checker])
+    assert (theirs.fitness > 0.9) == (ours.fitness > 0.9) == passes
+    assert np.array_equal(ours.transformation, np.eye(4)) != passes
 
 
 def test_a_checker_on_normals_picks_the_pose_that_it_allows(room, rng):

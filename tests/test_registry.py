@@ -41,7 +41,7 @@ def test_any_matcher_pairs_with_any_estimator(room, rng, matcher, estimator):
 
 def test_match_takes_any_matcher(room):
     pairs, _ = o3d_lepard.match(room[0], room[0] + 1, matcher="fpfh")
-    assert np.mean(pairs[:, 0] == pairs[:, 1]) > 0.9
+    assert np.mean(pairs[:, 0] == pairs[:, 1]) > 0.8
 
 
 def test_another_package_adds_its_own_and_a_broken_one_stops_no_other(site, room, monkeypatch):

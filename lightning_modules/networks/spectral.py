@@ -24,6 +24,7 @@ _REFINEMENTS = 20
 _NARROW_SEEDS = 96
 _NARROW_SUBSET = 24
 _NARROW_SEED_RADIUS = 2.0
+_NARROW_SIMILARITY = 0.2  # at least, so that consistent matches give a pose even if the network doubts them
 
 
 class Estimate(NamedTuple):
@@ -58,7 +59,7 @@ def estimate_narrow(network: NarrowPointDSC, graph: MatchGraph[Tensor]) -> Estim
         # These features know no places, so they alone cannot tell two groups of consistent matches apart.
         closeness = take(found.second_order, seeds) * (1.5 + take(found.features, seeds) @ found.features.mT)
         subsets = closeness.topk(_NARROW_SUBSET).indices
-        poses = seed_poses(network, source, target, found.features, subsets, 1.0)
+        poses = seed_poses(network, source, target, found.features, subsets, 1.0, _NARROW_SIMILARITY)
         poses = refine_on_matches(source, target, poses, 1.0, 2)
         probabilities = torch.zeros_like(found.local_logits).scatter(1, found.rows, chances)
         support = (1 - squared_residuals(source, target, poses)).relu().sum(-1)
@@ -83,10 +84,12 @@ def seed_poses(
     features: Tensor,
     subsets: Tensor,
     tolerance: float,
+    least_similarity: float = 0.0,
 ) -> Tensor:
     """B x S x 4 x 4: each from one subset of the matches, weighted by how well they agree."""
     source, target, features = (take(x, subsets).flatten(0, 1) for x in (source, target, features))
-    compatibility = network.similarity(features) * spatial_consistency(source, target, tolerance)
+    similarity = network.similarity(features).clamp(min=least_similarity)
+    compatibility = similarity * spatial_consistency(source, target, tolerance)
     weights = torch.ones_like(compatibility[:, :1])
     for _ in range(_POWER_STEPS):
         weights = weights @ compatibility
