@@ -71,7 +71,7 @@ def generated_contests(path: Path, threads: int | None = None) -> Iterator[list[
                 [{k: v for k, v in evidence(c).items() if k not in left_out} for c in ranked],
                 [related and bool(rms_gap(overlap, c.pose, truth) < reach) for c in ranked],
             )
-            for ranked, _ in search.rounds(schedule, card.verdict, to_the_end=not is_lepard)
+            for ranked, _ in search.rounds(schedule, to_the_end=not is_lepard)
         ]
 
 

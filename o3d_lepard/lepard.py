@@ -20,10 +20,6 @@ _INLIER = 1.05  # in coarse voxels
 class LepardMatcher:
     runtime: Runtime
 
-    @property
-    def verdict(self) -> dict[str, float]:
-        return self.runtime.model.card.verdict
-
     def voxels(self, source: PreparedCloud, target: PreparedCloud, share: float) -> VoxelSizes:
         budgets = self.runtime.model.card.architecture.budgets
         return shared_voxels([source.surface, target.surface], budgets, share)

@@ -3,7 +3,6 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -13,7 +12,6 @@ from o3d_lepard.cloud import PreparedCloud
 from o3d_lepard.errors import InputError, PluginError
 from o3d_lepard.lepard import LepardMatcher
 from o3d_lepard.matches import Look, PointMatches, checked_pairs
-from o3d_lepard.model_file import SHIPPED_POINTDSC, ModelFile
 from o3d_lepard.runtime import Device, load_runtime
 from o3d_lepard.surface import VoxelSizes, comparable, grid_rotation, shared_voxels
 from o3d_lepard.voxels import thin
@@ -30,10 +28,6 @@ type Matcher = LepardMatcher | FunctionMatcher
 @dataclass(frozen=True)
 class FunctionMatcher:
     function: MatchFunction
-
-    @property
-    def verdict(self) -> dict[str, float]:
-        return verdict_for_any_matcher()
 
     def voxels(self, source: PreparedCloud, target: PreparedCloud, share: float) -> VoxelSizes:
         return shared_voxels([source.surface, target.surface], BUDGETS, share)
@@ -67,9 +61,3 @@ def load_matcher(matcher: MatcherLike, device: Device, threads: int | None) -> M
 def _thinned(cloud: PreparedCloud, voxel: float, grid: int) -> np.ndarray:
     rotation = grid_rotation(grid)
     return thin(cloud.surface.points @ rotation, voxel) @ rotation.T
-
-
-@cache
-def verdict_for_any_matcher() -> dict[str, float]:
-    """It asks nothing of the matches but which pose they prefer."""
-    return ModelFile.read(SHIPPED_POINTDSC).card.verdict

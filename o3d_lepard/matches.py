@@ -14,6 +14,7 @@ from o3d_lepard.surface import VoxelSizes
 FEWEST_ROWS = 48  # the graphs pick fixed numbers of neighbours, so fewer matches are padded
 NEIGHBOURS = 16
 LEPARD_MATCHES = 192  # of one look's, the most that are worth estimating from
+_FARTHEST = 1e6  # in inlier distances; the square of a far stray would overflow single precision
 _BLOCK = 1 << 18  # distances between descriptors at a time, so that they stay in the cache
 
 type Tensors = dict[str, np.ndarray]
@@ -80,7 +81,7 @@ def checked_pairs(given: ArrayLike, source_size: int, target_size: int) -> np.nd
 
 def build_match_graph(matches: PointMatches, distance: float, threads: int = 1) -> MatchGraph[np.ndarray]:
     """From matches that are already centred and thinned."""
-    ends = np.c_[matches.source, matches.target] / distance
+    ends = (np.c_[matches.source, matches.target] / distance).clip(-_FARTHEST, _FARTHEST)
     # Padding lies far off, and keeps its distance to nothing.
     padding = (
         (np.abs(ends).max() + 1) * np.arange(10, 10 + FEWEST_ROWS - len(ends))[:, None] * [1, 0, 0, 0, 2, 0]

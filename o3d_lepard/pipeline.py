@@ -66,7 +66,7 @@ def register(
     threads = threads or usable_cores()
     source, target = prepare_pair(source, target, threads)
     search = PoseSearch(chosen, estimators, source, target)
-    verdict, candidates = _conclude(search, chosen, effort), search.candidates
+    verdict, candidates = _conclude(search, effort), search.candidates
     distance, pose = distance or default_distance(candidates.fine_voxel), np.eye(4)
     if verdict.candidate:
         pose = verdict.candidate.pose
@@ -127,10 +127,8 @@ def load_estimators(
     return [Spectral(matcher.runtime), pointdsc] if isinstance(matcher, LepardMatcher) else [pointdsc]
 
 
-def _conclude(search: PoseSearch, matcher: Matcher, effort: Effort) -> Verdict:
-    verdicts = [
-        verdict for _, verdict in search.rounds(ROUNDS[effort], matcher.verdict, effort == "thorough")
-    ]
+def _conclude(search: PoseSearch, effort: Effort) -> Verdict:
+    verdicts = [verdict for _, verdict in search.rounds(ROUNDS[effort], effort == "thorough")]
     return verdicts[-1] if verdicts else NO_POSE if search.looks else MISMATCHED
 
 
@@ -140,7 +138,7 @@ def _repositioned_matches(
     search = PoseSearch(
         lepard, load_estimators("auto", lepard, device, lepard.runtime.threads), source, target
     )
-    candidate = _conclude(search, lepard, "auto").candidate
+    candidate = _conclude(search, "auto").candidate
     if candidate is None:
         return None
     found = lepard.rematch(min(search.looks, key=lambda look: look.voxels), candidate.pose)

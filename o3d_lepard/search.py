@@ -7,9 +7,12 @@ import numpy as np
 
 from o3d_lepard.candidates import Candidate, Candidates, distinct_proposals
 from o3d_lepard.cloud import PreparedCloud
-from o3d_lepard.estimators import Estimator, propose
+from o3d_lepard.estimators import Estimator, PointDSC, propose
+from o3d_lepard.lepard import LepardMatcher
 from o3d_lepard.matchers import Matcher
 from o3d_lepard.matches import Look, PointMatches
+from o3d_lepard.model_file import SHIPPED_POINTDSC
+from o3d_lepard.runtime import load_runtime
 from o3d_lepard.verdict import Verdict, judge, rank
 
 type Effort = Literal["fast", "auto", "thorough"]
@@ -41,10 +44,10 @@ class PoseSearch:
         self.looks: list[Look] = []
 
     def rounds(
-        self, schedule: Sequence[Round], weights: Mapping[str, float], to_the_end: bool = False
+        self, schedule: Sequence[Round], to_the_end: bool = False
     ) -> Iterator[tuple[list[Candidate], Verdict]]:
         """Each round's ranking and verdict. By default a trusted pose ends the search."""
-        grid, candidates = 0, self.candidates
+        grid, candidates, weights = 0, self.candidates, self._verdict_weights()
         for number, (shares, count) in enumerate(schedule):
             for share in shares:
                 if look := self._matcher.look(candidates.source, candidates.target, share, grid):
@@ -57,6 +60,13 @@ class PoseSearch:
                 yield ranked, verdict
                 if verdict.trusted and not to_the_end:
                     return
+
+    def _verdict_weights(self) -> Mapping[str, float]:
+        """A Lepard has its own. A PointDSC's ask nothing of the matches but which pose they prefer."""
+        for part in (self._matcher, *self._estimators):
+            if isinstance(part, LepardMatcher | PointDSC):
+                return part.runtime.model.card.verdict
+        return load_runtime(SHIPPED_POINTDSC, "cpu", None).model.card.verdict
 
     def _add_candidates(self, estimators: Sequence[Estimator], count: int) -> None:
         pooled = zip(*(look.matches for look in self.looks), strict=True)

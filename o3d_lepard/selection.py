@@ -9,10 +9,11 @@ from scipy.special import expit
 from o3d_lepard.candidates import Candidates, Proposal, distinct_proposals
 from o3d_lepard.cloud import PreparedCloud
 from o3d_lepard.errors import CloudError
-from o3d_lepard.matchers import BUDGETS, verdict_for_any_matcher
+from o3d_lepard.matchers import BUDGETS
 from o3d_lepard.matches import PointMatches
 from o3d_lepard.parallel import both
 from o3d_lepard.poses import exactly_rigid, make_pose
+from o3d_lepard.runtime import Runtime
 from o3d_lepard.surface import shared_voxels
 from o3d_lepard.verdict import rank
 
@@ -34,13 +35,15 @@ def choose_pose(
     distance: float,
     admits: Callable[[np.ndarray], bool],
     exhaustive: bool,
-    threads: int,
+    runtime: Runtime,
 ) -> np.ndarray | None:
-    """The likeliest pose that `admits` accepts, fitted to its inliers. The clouds only choose."""
+    """The likeliest pose that `admits` accepts, fitted to its inliers. The clouds only choose, by the
+    verdict of `runtime`'s model.
+    """
     voters = matches.best(_MOST_VOTERS)
     ratio, most = (0.0, None) if exhaustive else (_RIVAL_RATIO, _MOST_RIVALS)
     rivals = list(islice(distinct_proposals(voters, poses, distance, _APART * distance, ratio), most))
-    ranked = _by_overlap(clouds, voters, rivals, distance, threads) if len(rivals) > 1 else []
+    ranked = _by_overlap(clouds, voters, rivals, distance, runtime) if len(rivals) > 1 else []
     for pose in (*ranked, *(rival.pose for rival in rivals), *poses):
         if admits(fitted := refit(matches, exactly_rigid(pose), distance)):
             return fitted
@@ -79,11 +82,13 @@ def _by_overlap(
     matches: PointMatches,
     proposals: list[Proposal],
     distance: float,
-    threads: int,
+    runtime: Runtime,
 ) -> list[np.ndarray]:
     """The poses after a short ICP, the best first; none if the clouds are too sparse to have surfaces."""
     try:
-        source, target = both(lambda: PreparedCloud(clouds[0]), lambda: PreparedCloud(clouds[1]), threads)
+        source, target = both(
+            lambda: PreparedCloud(clouds[0]), lambda: PreparedCloud(clouds[1]), runtime.threads
+        )
     except CloudError:
         return []
     fine_voxel, _, coarse_voxel = shared_voxels([source.surface, target.surface], BUDGETS, 1.0)
@@ -99,5 +104,5 @@ def _by_overlap(
     )
     return [
         make_pose(shift=there) @ c.pose @ make_pose(shift=-here)
-        for c in rank(candidates, verdict_for_any_matcher())
+        for c in rank(candidates, runtime.model.card.verdict)
     ]

@@ -2,11 +2,11 @@
 
 import numpy as np
 import open3d as o3d
+from open3d.pipelines import registration
 
 from o3d_lepard.evaluation import peers
 from o3d_lepard.matches import PointMatches, nearest_descriptors
 
-_registration = o3d.pipelines.registration
 _MOST_MATCHES = 20_000
 
 
@@ -17,7 +17,7 @@ def fpfh(source: np.ndarray, target: np.ndarray, voxel: float) -> tuple[np.ndarr
 
 def ransac(matches: PointMatches, distance: float) -> np.ndarray:
     checkers = peers.usual_checkers(distance)
-    found = _registration.registration_ransac_based_on_correspondence(
+    found = registration.registration_ransac_based_on_correspondence(
         *_ends(matches), distance, checkers=checkers
     )
     return found.transformation if found.fitness else np.empty((0, 4, 4))
@@ -25,9 +25,9 @@ def ransac(matches: PointMatches, distance: float) -> np.ndarray:
 
 def fgr(matches: PointMatches, distance: float) -> np.ndarray:
     # Its thresholds are shares of the clouds' radius, which makes it work in any unit.
-    option = _registration.FastGlobalRegistrationOption(decrease_mu=True)
+    option = registration.FastGlobalRegistrationOption(decrease_mu=True)
     with o3d.utility.VerbosityContextManager(o3d.utility.VerbosityLevel.Error):
-        return _registration.registration_fgr_based_on_correspondence(*_ends(matches), option).transformation
+        return registration.registration_fgr_based_on_correspondence(*_ends(matches), option).transformation
 
 
 def _describe(points: np.ndarray) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import open3d as o3d
 from numpy.typing import ArrayLike
+from open3d.pipelines import registration
 
 from o3d_lepard.cloud import CloudLike, coordinates
 from o3d_lepard.errors import InputError, check_distance
@@ -21,18 +22,16 @@ from o3d_lepard.selection import choose_pose, inlier_probabilities
 MOST_MATCHES = 10_000_000
 _CHECKED_SAMPLES = 500
 
-_registration = o3d.pipelines.registration
-
 
 def registration_pointdsc_based_on_correspondence(
     source: CloudLike,
     target: CloudLike,
     corres: ArrayLike,
     max_correspondence_distance: float,
-    estimation_method: _registration.TransformationEstimation | None = None,
+    estimation_method: registration.TransformationEstimation | None = None,
     ransac_n: int = 3,
-    checkers: Sequence[_registration.CorrespondenceChecker] = (),
-    criteria: _registration.RANSACConvergenceCriteria | None = None,
+    checkers: Sequence[registration.CorrespondenceChecker] = (),
+    criteria: registration.RANSACConvergenceCriteria | None = None,
     *,
     estimator: EstimatorLike = "pointdsc",
     device: Device = "auto",
@@ -67,7 +66,7 @@ def registration_pointdsc_based_on_correspondence(
         admits = _admission((source, target), clouds, pairs[usable], matches, distance, ransac_n, checkers)
         poses = estimate.poses[: criteria.max_iteration if criteria else None]
         exhaustive = criteria is not None and criteria.confidence >= 1
-        pose = choose_pose(clouds, matches, poses, distance, admits, exhaustive, pointdsc.runtime.threads)
+        pose = choose_pose(clouds, matches, poses, distance, admits, exhaustive, pointdsc.runtime)
         probabilities[usable] = inlier_probabilities(matches, estimate.probabilities, pose, distance)
     result = MatchResult(pose, clouds, distance, pointdsc.runtime.device, pointdsc.runtime.threads)
     result.matches, result.inlier_probabilities = pairs, probabilities
@@ -77,14 +76,14 @@ def registration_pointdsc_based_on_correspondence(
 def registration_pointdsc_based_on_feature_matching(
     source: CloudLike,
     target: CloudLike,
-    source_feature: _registration.Feature | ArrayLike,
-    target_feature: _registration.Feature | ArrayLike,
+    source_feature: registration.Feature | ArrayLike,
+    target_feature: registration.Feature | ArrayLike,
     mutual_filter: bool,
     max_correspondence_distance: float,
-    estimation_method: _registration.TransformationEstimation | None = None,
+    estimation_method: registration.TransformationEstimation | None = None,
     ransac_n: int = 3,
-    checkers: Sequence[_registration.CorrespondenceChecker] = (),
-    criteria: _registration.RANSACConvergenceCriteria | None = None,
+    checkers: Sequence[registration.CorrespondenceChecker] = (),
+    criteria: registration.RANSACConvergenceCriteria | None = None,
     *,
     estimator: EstimatorLike = "pointdsc",
     device: Device = "auto",
@@ -106,16 +105,16 @@ def registration_pointdsc_based_on_feature_matching(
 
 
 def _check_options(method: Any, ransac_n: object, checkers: object, criteria: Any) -> None:
-    if not isinstance(method, _registration.TransformationEstimationPointToPoint | None):
+    if not isinstance(method, registration.TransformationEstimationPointToPoint | None):
         raise InputError(f"estimation_method must be point-to-point, not {type(method).__name__}")
     if method is not None and method.with_scaling:
         raise InputError("estimation_method has with_scaling=True, and PointDSC finds only rigid poses")
     if not (isinstance(ransac_n, Integral) and int(ransac_n) >= 3):
         raise InputError(f"ransac_n must be a whole number of at least 3, not {ransac_n!r}")
-    kind = _registration.CorrespondenceChecker
+    kind = registration.CorrespondenceChecker
     if not (isinstance(checkers, Sequence) and all(isinstance(checker, kind) for checker in checkers)):
         raise InputError("checkers must be a list of Open3D's correspondence checkers")
-    if not isinstance(criteria, _registration.RANSACConvergenceCriteria | None):
+    if not isinstance(criteria, registration.RANSACConvergenceCriteria | None):
         raise InputError(f"criteria must be RANSACConvergenceCriteria, not {type(criteria).__name__}")
     if criteria is not None and criteria.max_iteration < 1:
         raise InputError("criteria must have a max_iteration of at least 1")
@@ -128,11 +127,11 @@ def _admission(
     matches: PointMatches,
     distance: float,
     ransac_n: int,
-    checkers: Sequence[_registration.CorrespondenceChecker],
+    checkers: Sequence[registration.CorrespondenceChecker],
 ) -> Callable[[np.ndarray], bool]:
     """RANSAC's own condition on a pose: that some sample of its matches passes all the checkers."""
     legacy = [_legacy(*both) for both in zip(given, clouds, strict=True)] if checkers else []
-    on_normals = any(isinstance(c, _registration.CorrespondenceCheckerBasedOnNormal) for c in checkers)
+    on_normals = any(isinstance(c, registration.CorrespondenceCheckerBasedOnNormal) for c in checkers)
     if on_normals and not all(cloud.has_normals() for cloud in legacy):
         raise InputError("checkers has CorrespondenceCheckerBasedOnNormal, and a cloud has no normals")
 

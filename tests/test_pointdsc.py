@@ -123,12 +123,12 @@ def test_it_repeats_and_the_result_survives_copying(described, result):
         assert other.fitness == result.fitness
 
 
-def test_matches_on_rows_that_are_not_finite_are_outliers(room, rng):
+def test_matches_on_rows_that_are_not_finite_or_far_off_are_outliers(room, rng):
     source, target, pairs, pose = planted(rng, room[0], 500, 0.5)
-    source[:20] = np.nan
+    source[:10], source[10:20] = np.nan, 3e38
     found = from_matches(source, target, pairs, 0.05)
     assert gap(source[20:], found.transformation, pose) < 0.01
-    assert not found.inlier_probabilities[:20].any()
+    assert found.inlier_probabilities[:20].max() < 0.05
 
 
 @pytest.mark.parametrize(

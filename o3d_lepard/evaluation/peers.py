@@ -2,31 +2,30 @@
 
 import numpy as np
 import open3d as o3d
-
-_registration = o3d.pipelines.registration
+from open3d.pipelines import registration
 
 
 def open3d_ransac(source: np.ndarray, target: np.ndarray, voxel: float) -> np.ndarray:
     clouds = with_normals(source, voxel), with_normals(target, voxel)
-    found = _registration.registration_ransac_based_on_feature_matching(
+    found = registration.registration_ransac_based_on_feature_matching(
         *clouds,
         *(fpfh(cloud, voxel) for cloud in clouds),
         mutual_filter=True,
         max_correspondence_distance=1.5 * voxel,
         checkers=usual_checkers(1.5 * voxel),
-        criteria=_registration.RANSACConvergenceCriteria(100_000, 0.999),
+        criteria=registration.RANSACConvergenceCriteria(100_000, 0.999),
     )
     return open3d_icp(*clouds, found.transformation, voxel)
 
 
-def fpfh(cloud: o3d.geometry.PointCloud, voxel: float) -> _registration.Feature:
-    return _registration.compute_fpfh_feature(cloud, o3d.geometry.KDTreeSearchParamHybrid(5 * voxel, 100))
+def fpfh(cloud: o3d.geometry.PointCloud, voxel: float) -> registration.Feature:
+    return registration.compute_fpfh_feature(cloud, o3d.geometry.KDTreeSearchParamHybrid(5 * voxel, 100))
 
 
-def usual_checkers(distance: float) -> list[_registration.CorrespondenceChecker]:
+def usual_checkers(distance: float) -> list[registration.CorrespondenceChecker]:
     return [
-        _registration.CorrespondenceCheckerBasedOnEdgeLength(0.9),
-        _registration.CorrespondenceCheckerBasedOnDistance(distance),
+        registration.CorrespondenceCheckerBasedOnEdgeLength(0.9),
+        registration.CorrespondenceCheckerBasedOnDistance(distance),
     ]
 
 
@@ -43,5 +42,5 @@ def with_normals(points: np.ndarray, voxel: float) -> o3d.geometry.PointCloud:
 def open3d_icp(
     source: o3d.geometry.PointCloud, target: o3d.geometry.PointCloud, pose: np.ndarray, voxel: float
 ) -> np.ndarray:
-    to_planes = _registration.TransformationEstimationPointToPlane()
-    return np.array(_registration.registration_icp(source, target, voxel, pose, to_planes).transformation)
+    to_planes = registration.TransformationEstimationPointToPlane()
+    return np.array(registration.registration_icp(source, target, voxel, pose, to_planes).transformation)

@@ -64,7 +64,8 @@ def _read_compressed(file: BinaryIO, row: np.dtype, counts: list[int], points: i
     data = lzf.decompress(file.read(packed), unpacked) if unpacked <= _MOST_EXPANSION * packed else None
     if data is None or len(data) != points * row.itemsize:
         raise ValueError("its compressed data is damaged")
-    columns, names, offset = {}, list(row.names or ()), 0
+    columns: Columns = {}
+    names, offset = list(row.names or ()), 0
     for count in counts:
         own, names = names[:count], names[count:]
         block = np.frombuffer(data, row[own[0]], points * count, offset).reshape(points, count)

@@ -13,7 +13,6 @@ from o3d_lepard import plugins, read_cloud, selection
 from o3d_lepard.estimators import load_estimator
 from o3d_lepard.evaluation import datasets, peers, report, scoring
 from o3d_lepard.matches import PointMatches, nearest_descriptors
-from o3d_lepard.parallel import usable_cores
 from o3d_lepard.poses import rotation_error
 
 # The paper's voxel, and its limits on the rotation in degrees and on the shift.
@@ -43,13 +42,15 @@ def ransac(source, target, pairs, distance):
 def in_parts(estimator, with_overlap):
     """One estimator's best supported pose, or the one that the clouds' overlap chooses."""
 
+    runtime = load_estimator("pointdsc", "auto", None).runtime
+
     def method(source, target, pairs, distance):
         clouds, rows = (np.asarray(source.points), np.asarray(target.points)), np.asarray(pairs)
         matches = PointMatches(clouds[0][rows[:, 0]], clouds[1][rows[:, 1]], np.ones(len(rows)))
         poses = load_estimator(estimator, "auto", None)(matches, distance)
         if not with_overlap:
             poses = poses[[(matches.squared_misses(poses) < distance**2).sum(1).argmax()]]
-        return selection.choose_pose(clouds, matches, poses, distance, lambda _: True, False, usable_cores())
+        return selection.choose_pose(clouds, matches, poses, distance, lambda _: True, False, runtime)
 
     return method
 
