@@ -51,6 +51,16 @@ class PointDSC:
         probabilities[rows] = found["probabilities"][0, : len(rows)]
         return Estimate(make_pose(shift=centres[1]) @ poses @ make_pose(shift=-centres[0]), probabilities)
 
+    def poses_by_halves(self, matches: PointMatches, distance: float) -> np.ndarray:
+        """From each half of each cloud. A small overlap lies mostly in one, and stands out more there."""
+        halves = []
+        for ends in matches[:2]:
+            spread = ends - np.median(ends, axis=0)
+            directions = spread / np.linalg.norm(spread, axis=1, keepdims=True).clip(min=distance)
+            longest = np.linalg.eigh(directions.T @ directions)[1][:, -1]  # strays count no more than others
+            halves += np.array_split(np.argsort(spread @ longest, kind="stable"), 2)
+        return np.concatenate([self(matches.rows(rows), distance) for rows in halves])
+
     def _most_matches(self, matches: PointMatches, distance: float) -> int:
         """Neighbours much nearer than the inlier distance say nothing, so many matches need a large area."""
         most = self.runtime.model.card.architecture.most_matches

@@ -1,6 +1,8 @@
-"""Chooses one pose for matches that the user brings, asking the clouds where the matches leave doubt."""
+"""Ranks poses for matches that the user brings, asking the clouds where the matches leave doubt."""
 
-from collections.abc import Callable
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cache, partial
 from itertools import islice
 
 import numpy as np
@@ -15,10 +17,11 @@ from o3d_lepard.parallel import both
 from o3d_lepard.poses import exactly_rigid, make_pose
 from o3d_lepard.runtime import Runtime
 from o3d_lepard.surface import shared_voxels
-from o3d_lepard.verdict import rank
+from o3d_lepard.verdict import judge, rank
 
 _RIVAL_RATIO = 0.4  # a pose with this much of the best one's support is its rival
-_MOST_RIVALS = 10
+_MOST_RIVALS = 10, 30  # by round
+_MOST_FALLBACKS = 96  # for a caller that refuses all the rivals
 _APART = 2.0  # in inlier distances
 _MOST_VOTERS = 20_000
 _REFIT_REACHES = np.r_[
@@ -28,26 +31,33 @@ _BLUR = 0.08  # of a residual, in inlier distances, through the pose's own error
 _WITNESSES = 5
 
 
-def choose_pose(
+def likely_poses(
     clouds: tuple[np.ndarray, np.ndarray],
     matches: PointMatches,
-    poses: np.ndarray,
+    rounds: Iterable[np.ndarray],
     distance: float,
-    admits: Callable[[np.ndarray], bool],
-    exhaustive: bool,
     runtime: Runtime,
-) -> np.ndarray | None:
-    """The likeliest pose that `admits` accepts, fitted to its inliers. The clouds only choose, by the
-    verdict of `runtime`'s model.
+    to_the_end: bool = False,
+) -> Iterator[np.ndarray]:
+    """Poses fitted to their inliers, the likeliest first.
+
+    `rounds` of poses are taken until one has no rival, or the verdict of `runtime`'s model trusts it.
     """
-    voters = matches.best(_MOST_VOTERS)
-    ratio, most = (0.0, None) if exhaustive else (_RIVAL_RATIO, _MOST_RIVALS)
-    rivals = list(islice(distinct_proposals(voters, poses, distance, _APART * distance, ratio), most))
-    ranked = _by_overlap(clouds, voters, rivals, distance, runtime) if len(rivals) > 1 else []
-    for pose in (*ranked, *(rival.pose for rival in rivals), *poses):
-        if admits(fitted := refit(matches, exactly_rigid(pose), distance)):
-            return fitted
-    return None
+    voters, poses = matches.best(_MOST_VOTERS), np.empty((0, 4, 4))
+    overlap = cache(partial(_Overlap.of, clouds, runtime))
+    ranked: list[np.ndarray] = []
+    for new_poses, most in zip(rounds, _MOST_RIVALS, strict=False):
+        poses = np.r_[poses, new_poses]
+        rivals = list(
+            islice(distinct_proposals(voters, poses, distance, _APART * distance, _RIVAL_RATIO), most)
+        )
+        ranked, is_sure = [rival.pose for rival in rivals], True
+        if len(rivals) > 1 and (judging := overlap()):
+            by_overlap, is_sure = judging.rank(rivals, voters, distance)
+            ranked = by_overlap + ranked
+        if is_sure and not to_the_end:
+            break
+    return (refit(matches, exactly_rigid(pose), distance) for pose in (*ranked, *poses[:_MOST_FALLBACKS]))
 
 
 def refit(matches: PointMatches, pose: np.ndarray, distance: float) -> np.ndarray:
@@ -77,32 +87,38 @@ def inlier_probabilities(
     return belief * fits + (1 - belief) * by_network
 
 
-def _by_overlap(
-    clouds: tuple[np.ndarray, np.ndarray],
-    matches: PointMatches,
-    proposals: list[Proposal],
-    distance: float,
-    runtime: Runtime,
-) -> list[np.ndarray]:
-    """The poses after a short ICP, the best first; none if the clouds are too sparse to have surfaces."""
-    try:
-        source, target = both(
-            lambda: PreparedCloud(clouds[0]), lambda: PreparedCloud(clouds[1]), runtime.threads
+@dataclass
+class _Overlap:
+    """Compares poses by how the two surfaces meet under them."""
+
+    candidates: Candidates
+    weights: Mapping[str, float]
+
+    @classmethod
+    def of(cls, clouds: tuple[np.ndarray, np.ndarray], runtime: Runtime) -> _Overlap | None:
+        """None if the clouds are too sparse to have surfaces."""
+        try:
+            source, target = both(
+                partial(PreparedCloud, clouds[0]), partial(PreparedCloud, clouds[1]), runtime.threads
+            )
+        except CloudError:
+            return None
+        fine_voxel, _, coarse_voxel = shared_voxels([source.surface, target.surface], BUDGETS, 1.0)
+        return cls(Candidates(source, target, fine_voxel, coarse_voxel), runtime.model.card.verdict)
+
+    def rank(
+        self, proposals: list[Proposal], matches: PointMatches, distance: float
+    ) -> tuple[list[np.ndarray], bool]:
+        """All the poses so far after a short ICP, the best first, and whether that one is trusted."""
+        here, there = self.candidates.source.surface.centre, self.candidates.target.surface.centre
+        centred = (
+            Proposal(make_pose(shift=-there) @ pose @ make_pose(shift=here), probes - here)
+            for pose, probes in proposals
         )
-    except CloudError:
-        return []
-    fine_voxel, _, coarse_voxel = shared_voxels([source.surface, target.surface], BUDGETS, 1.0)
-    here, there = source.surface.centre, target.surface.centre
-    centred = (
-        Proposal(make_pose(shift=-there) @ pose @ make_pose(shift=here), probes - here)
-        for pose, probes in proposals
-    )
-    candidates = Candidates(source, target, fine_voxel, coarse_voxel)
-    candidates.examine(centred, len(proposals), 0.0)
-    candidates.count_votes(
-        matches._replace(source=matches.source - here, target=matches.target - there), distance
-    )
-    return [
-        make_pose(shift=there) @ c.pose @ make_pose(shift=-here)
-        for c in rank(candidates, runtime.model.card.verdict)
-    ]
+        self.candidates.examine(centred, len(proposals), distance)
+        self.candidates.count_votes(
+            matches._replace(source=matches.source - here, target=matches.target - there), distance
+        )
+        ranked = rank(self.candidates, self.weights)
+        poses = [make_pose(shift=there) @ c.pose @ make_pose(shift=-here) for c in ranked]
+        return poses, judge(ranked, self.weights).trusted

@@ -1,6 +1,6 @@
 """PointDSC in place of Open3D's RANSAC, with its arguments and its result."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -17,7 +17,7 @@ from o3d_lepard.plugins.descriptors import match_descriptors
 from o3d_lepard.points import finite_rows
 from o3d_lepard.result import MatchResult
 from o3d_lepard.runtime import Device
-from o3d_lepard.selection import choose_pose, inlier_probabilities
+from o3d_lepard.selection import inlier_probabilities, likely_poses
 
 MOST_MATCHES = 10_000_000
 _CHECKED_SAMPLES = 500
@@ -45,8 +45,8 @@ def registration_pointdsc_based_on_correspondence(
         estimation_method: Only point-to-point without scaling; any other is refused.
         ransac_n, checkers: A pose needs `ransac_n` inliers that pass every checker together. If none has
             them, the result is the identity with a fitness of 0, as in Open3D.
-        criteria: `max_iteration` is the most poses to consider, and a `confidence` of 1 has all of them
-            compared by the clouds' overlap. Otherwise only those that rival the best are.
+        criteria: `max_iteration` is the most poses to consider. A `confidence` of 1 turns off the early
+            stop; below 1, the search stops as soon as it is sure.
         estimator: "pointdsc", or the path of a PointDSC model.
     """
     distance = check_distance(max_correspondence_distance)
@@ -64,9 +64,10 @@ def registration_pointdsc_based_on_correspondence(
     if len(usable) >= ransac_n:
         estimate = pointdsc.estimate(matches, distance)
         admits = _admission((source, target), clouds, pairs[usable], matches, distance, ransac_n, checkers)
-        poses = estimate.poses[: criteria.max_iteration if criteria else None]
-        exhaustive = criteria is not None and criteria.confidence >= 1
-        pose = choose_pose(clouds, matches, poses, distance, admits, exhaustive, pointdsc.runtime)
+        limits = criteria or registration.RANSACConvergenceCriteria()
+        rounds = _rounds(pointdsc, estimate.poses, matches, distance, limits.max_iteration)
+        likely = likely_poses(clouds, matches, rounds, distance, pointdsc.runtime, limits.confidence >= 1)
+        pose = next(filter(admits, likely), None)
         probabilities[usable] = inlier_probabilities(matches, estimate.probabilities, pose, distance)
     result = MatchResult(pose, clouds, distance, pointdsc.runtime.device, pointdsc.runtime.threads)
     result.matches, result.inlier_probabilities = pairs, probabilities
@@ -102,6 +103,14 @@ def registration_pointdsc_based_on_feature_matching(
     return registration_pointdsc_based_on_correspondence(
         source, target, pairs, *options, estimator=estimator, device=device, threads=threads
     )
+
+
+def _rounds(
+    pointdsc: PointDSC, first: np.ndarray, matches: PointMatches, distance: float, most: int
+) -> Iterator[np.ndarray]:
+    yield first[:most]
+    if most > len(first):
+        yield pointdsc.poses_by_halves(matches, distance)[: most - len(first)]
 
 
 def _check_options(method: Any, ransac_n: object, checkers: object, criteria: Any) -> None:

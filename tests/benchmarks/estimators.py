@@ -10,6 +10,7 @@ import open3d as o3d
 import typer
 
 from o3d_lepard import plugins, read_cloud, selection
+from o3d_lepard.candidates import votes
 from o3d_lepard.estimators import load_estimator
 from o3d_lepard.evaluation import datasets, peers, report, scoring
 from o3d_lepard.matches import PointMatches, nearest_descriptors
@@ -39,9 +40,8 @@ def ransac(source, target, pairs, distance):
     return run(source, target, pairs, distance, checkers=peers.usual_checkers(distance)).transformation
 
 
-def in_parts(estimator, with_overlap):
+def one_round(estimator, with_overlap):
     """One estimator's best supported pose, or the one that the clouds' overlap chooses."""
-
     runtime = load_estimator("pointdsc", "auto", None).runtime
 
     def method(source, target, pairs, distance):
@@ -49,23 +49,21 @@ def in_parts(estimator, with_overlap):
         matches = PointMatches(clouds[0][rows[:, 0]], clouds[1][rows[:, 1]], np.ones(len(rows)))
         poses = load_estimator(estimator, "auto", None)(matches, distance)
         if not with_overlap:
-            poses = poses[[(matches.squared_misses(poses) < distance**2).sum(1).argmax()]]
-        return selection.choose_pose(clouds, matches, poses, distance, lambda _: True, False, runtime)
+            poses = poses[[votes(matches, poses, distance).sum(1).argmax()]]
+        return next(selection.likely_poses(clouds, matches, [poses], distance, runtime))
 
     return method
 
 
 def main(scans: Path, pairs: int | None = None, parts: bool = False):
     """SCANS holds 3dmatch/ and kitti/. --parts leaves out RANSAC, and shows what each part adds."""
-    methods = {"PointDSC": pointdsc} | (
-        {
-            "PointDSC, by support alone": in_parts("pointdsc", False),
-            "spectral": in_parts("spectral", True),
-            "spectral, by support alone": in_parts("spectral", False),
+    methods = {"PointDSC": pointdsc, "Open3D RANSAC": ransac}
+    if parts:
+        methods = {"PointDSC": pointdsc} | {
+            f"{name}, one round, by {'overlap' if with_overlap else 'support'}": one_round(name, with_overlap)
+            for name in ("pointdsc", "spectral")
+            for with_overlap in (True, False)
         }
-        if parts
-        else {"Open3D RANSAC": ransac}
-    )
     results = {}
     for (folder, name), (voxel, most_degrees, most_shift) in PROTOCOLS.items():
         outcomes, known = defaultdict(list), datasets.find_sets(scans / folder)[name]
