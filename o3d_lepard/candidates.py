@@ -27,6 +27,7 @@ class Candidate(NamedTuple):
     pose: np.ndarray  # after a short ICP
     drift: float  # from the one to the other, at the probes, in coarse voxels
     contact: Contact
+    eligible: bool = True  # else it is there only to cast doubt on the others
     proposal_support: float = 0.0  # the confidence of the matches that it explains, per look
     support: float = 0.0
     lead: float = 1.0  # its support over the best candidate's
@@ -65,11 +66,12 @@ class Candidates:
     coarse_voxel: float
     found: list[Candidate] = field(default_factory=list)
 
-    def examine(self, proposals: Iterator[Proposal], count: int, apart: float) -> None:
+    def examine(self, proposals: Iterator[Proposal], count: int, apart: float, eligible: bool = True) -> None:
         """Adds the first few that are new."""
 
         def is_new(new: Proposal) -> bool:
-            return not any(rms_gap(new.probes, old.proposal.pose, new.pose) < apart for old in self.found)
+            known = (old.proposal.pose for old in self.found if old.eligible or not eligible)
+            return not any(rms_gap(new.probes, pose, new.pose) < apart for pose in known)
 
         unit = self.coarse_voxel
         spacing = max(1.3 * self.fine_voxel, unit / 3)
@@ -77,7 +79,8 @@ class Candidates:
             source, target = Sheet.of(self.source, spacing), Sheet.of(self.target, spacing)
             pose = polish_pose(source, target, exactly_rigid(proposal.pose), unit)
             drift = float(rms_gap(proposal.probes, proposal.pose, pose)) / unit
-            self.found.append(Candidate(proposal, pose, drift, measure_contact(source, target, pose)))
+            contact = measure_contact(source, target, pose)
+            self.found.append(Candidate(proposal, pose, drift, contact, eligible))
 
     def count_votes(self, matches: PointMatches, distance: float, looks: int = 1) -> None:
         poses = np.reshape([(c.proposal.pose, c.pose) for c in self.found], (-1, 2, 4, 4))

@@ -101,7 +101,8 @@ def load_estimator(estimator: EstimatorLike, device: Device, threads: int | None
 
 def propose(estimator: Estimator, matches: PointMatches, distance: float) -> np.ndarray:
     """P x 4 x 4, checked. Poses that are not finite count as none."""
-    answer = estimator(matches, distance)
+    answer = estimator(PointMatches(*map(np.array, matches)), distance)
+    answer = [] if answer is None else getattr(answer, "transformation", answer)
     try:
         poses = np.asarray(answer, np.float64)
         if poses.size and poses.shape[-2:] != (4, 4):
@@ -113,4 +114,6 @@ def propose(estimator: Estimator, matches: PointMatches, distance: float) -> np.
     turns = poses[:, :3, :3]
     if not np.allclose(turns @ turns.mT, np.eye(3), atol=1e-2) or (np.linalg.det(turns) < 0).any():
         raise PluginError("the estimator returned a pose that scales or mirrors")
+    if not np.allclose(poses[:, 3], [0, 0, 0, 1]):
+        raise PluginError("the estimator returned a pose whose last row is not 0 0 0 1; is it transposed?")
     return poses

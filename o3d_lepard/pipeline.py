@@ -65,7 +65,7 @@ def register(
     estimators = load_estimators(estimator, chosen, device, threads)
     threads = threads or usable_cores()
     source, target = prepare_pair(source, target, threads)
-    search = PoseSearch(chosen, estimators, source, target)
+    search = PoseSearch(chosen, estimators, source, target, threads)
     verdict, candidates = _conclude(search, effort), search.candidates
     distance, pose = distance or default_distance(candidates.fine_voxel), np.eye(4)
     if verdict.candidate:

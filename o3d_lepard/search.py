@@ -1,13 +1,14 @@
 """Finds candidate poses in rounds of growing effort."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from o3d_lepard.candidates import Candidate, Candidates, distinct_proposals
 from o3d_lepard.cloud import PreparedCloud
-from o3d_lepard.estimators import Estimator, PointDSC, propose
+from o3d_lepard.estimators import Estimator, PointDSC, Spectral, propose
 from o3d_lepard.lepard import LepardMatcher
 from o3d_lepard.matchers import Matcher
 from o3d_lepard.matches import Look, PointMatches
@@ -35,10 +36,15 @@ _LEAST_SUPPORT_RATIO = 0.12  # to the best proposal's
 
 class PoseSearch:
     def __init__(
-        self, matcher: Matcher, estimators: Sequence[Estimator], source: PreparedCloud, target: PreparedCloud
+        self,
+        matcher: Matcher,
+        estimators: Sequence[Estimator],
+        source: PreparedCloud,
+        target: PreparedCloud,
+        threads: int | None = None,
     ) -> None:
         """Each round after the first brings in one more of the estimators."""
-        self._matcher, self._estimators = matcher, estimators
+        self._matcher, self._estimators, self._threads = matcher, estimators, threads
         fine_voxel, _, coarse_voxel = matcher.voxels(source, target, 1.0)
         self.candidates = Candidates(source, target, fine_voxel, coarse_voxel)
         self.looks: list[Look] = []
@@ -66,16 +72,26 @@ class PoseSearch:
         for part in (self._matcher, *self._estimators):
             if isinstance(part, LepardMatcher | PointDSC):
                 return part.runtime.model.card.verdict
-        return load_runtime(SHIPPED_POINTDSC, "cpu", None).model.card.verdict
+        return _shipped_pointdsc(self._threads).runtime.model.card.verdict
 
     def _add_candidates(self, estimators: Sequence[Estimator], count: int) -> None:
         pooled = zip(*(look.matches for look in self.looks), strict=True)
         matches = PointMatches(*map(np.concatenate, pooled)).best(None)
-        for array in matches:
-            array.flags.writeable = False  # they go to other people's code
         distance = float(np.mean([look.distance for look in self.looks]))
         poses = np.concatenate([propose(estimator, matches, distance) for estimator in estimators])
         apart = max(distance, self.candidates.coarse_voxel)
-        proposals = distinct_proposals(matches, poses, distance, apart, _LEAST_SUPPORT_RATIO)
-        self.candidates.examine(proposals, count, apart / 2)
+        select = partial(
+            distinct_proposals, matches, distance=distance, apart=apart, least_ratio=_LEAST_SUPPORT_RATIO
+        )
+        self.candidates.examine(select(poses), count, apart / 2)
+        # A lead means nothing unless rivals were looked for, and other estimators need not look.
+        if len(poses) == 1 or (
+            len(poses) and not all(isinstance(e, Spectral | PointDSC) for e in estimators)
+        ):
+            rivals = select(_shipped_pointdsc(self._threads)(matches, distance))
+            self.candidates.examine(rivals, count, apart / 2, eligible=False)
         self.candidates.count_votes(matches, distance, len(self.looks))
+
+
+def _shipped_pointdsc(threads: int | None) -> PointDSC:
+    return PointDSC(load_runtime(SHIPPED_POINTDSC, "cpu", threads))

@@ -77,11 +77,9 @@ def refit(matches: PointMatches, pose: np.ndarray, distance: float) -> np.ndarra
 
 
 def inlier_probabilities(
-    matches: PointMatches, by_network: np.ndarray, pose: np.ndarray | None, distance: float
+    matches: PointMatches, by_network: np.ndarray, pose: np.ndarray, distance: float
 ) -> np.ndarray:
     """A match's fit to the pose, as far as the network believes in that pose; else the network's own view."""
-    if pose is None:
-        return by_network
     fits = expit((1 - np.sqrt(matches.squared_misses(pose)) / distance) / _BLUR)
     belief = np.sort(by_network * fits)[-min(_WITNESSES, len(fits)) :].mean()
     return belief * fits + (1 - belief) * by_network

@@ -40,9 +40,9 @@ def evidence(candidate: Candidate) -> dict[str, float]:
 
 
 def rank(candidates: Candidates, weights: Mapping[str, float]) -> list[Candidate]:
-    """The best first. Of those that ICP has led to one pose, only the best stays."""
+    """The best eligible one first. Of those that ICP has led to one pose, only the best stays."""
     kept: list[Candidate] = []
-    for candidate in sorted(candidates.found, key=lambda candidate: -_score(candidate, weights)):
+    for candidate in sorted(candidates.found, key=lambda c: (not c.eligible, -_score(c, weights))):
         if not any(candidates.agree(better, candidate.pose) for better in kept):
             kept.append(candidate)
     return kept

@@ -39,7 +39,7 @@ def _describe(points: np.ndarray) -> np.ndarray:
 
 
 def _cloud(points: np.ndarray) -> o3d.geometry.PointCloud:
-    return o3d.geometry.PointCloud(o3d.utility.Vector3dVector(np.array(points)))
+    return o3d.geometry.PointCloud(o3d.utility.Vector3dVector(points))
 
 
 def _ends(matches: PointMatches) -> tuple[o3d.geometry.PointCloud, o3d.geometry.PointCloud, object]:

@@ -1,5 +1,6 @@
 """PointDSC in place of Open3D's RANSAC, with its arguments and its result."""
 
+import os
 from collections.abc import Callable, Iterator, Sequence
 from numbers import Integral
 from typing import Any
@@ -12,6 +13,7 @@ from open3d.pipelines import registration
 from o3d_lepard.cloud import CloudLike, coordinates
 from o3d_lepard.errors import InputError, check_distance
 from o3d_lepard.estimators import EstimatorLike, PointDSC, load_estimator
+from o3d_lepard.files import read_cloud
 from o3d_lepard.matches import PointMatches, checked_pairs
 from o3d_lepard.plugins.descriptors import match_descriptors
 from o3d_lepard.points import finite_rows
@@ -55,6 +57,7 @@ def registration_pointdsc_based_on_correspondence(
     if not isinstance(pointdsc, PointDSC):
         raise InputError(f"estimator must be a PointDSC model here, and {estimator} is not one")
     clouds = coordinates("the source", source), coordinates("the target", target)
+    corres = corres.cpu().numpy() if isinstance(corres, o3d.core.Tensor) else corres
     pairs = checked_pairs(corres, len(clouds[0]), len(clouds[1]))
     if len(pairs) > MOST_MATCHES:
         raise InputError(f"there are more than {MOST_MATCHES:,} matches; thin them first")
@@ -68,7 +71,8 @@ def registration_pointdsc_based_on_correspondence(
         rounds = _rounds(pointdsc, estimate.poses, matches, distance, limits.max_iteration)
         likely = likely_poses(clouds, matches, rounds, distance, pointdsc.runtime, limits.confidence >= 1)
         pose = next(filter(admits, likely), None)
-        probabilities[usable] = inlier_probabilities(matches, estimate.probabilities, pose, distance)
+        if pose is not None:
+            probabilities[usable] = inlier_probabilities(matches, estimate.probabilities, pose, distance)
     result = MatchResult(pose, clouds, distance, pointdsc.runtime.device, pointdsc.runtime.threads)
     result.matches, result.inlier_probabilities = pairs, probabilities
     return result
@@ -161,8 +165,14 @@ def _admission(
 
 
 def _legacy(given: Any, points: np.ndarray) -> o3d.geometry.PointCloud:
-    if isinstance(given, o3d.t.geometry.PointCloud):
-        return given.to_legacy()
+    """With its normals, if it has any."""
+    if isinstance(given, str | os.PathLike):
+        return read_cloud(given)
+    if isinstance(given, o3d.t.geometry.PointCloud | o3d.t.geometry.TriangleMesh):
+        given = given.to_legacy()
     if isinstance(given, o3d.geometry.PointCloud):
         return given
-    return o3d.geometry.PointCloud(o3d.utility.Vector3dVector(points))
+    cloud = o3d.geometry.PointCloud(o3d.utility.Vector3dVector(points))
+    if isinstance(given, o3d.geometry.TriangleMesh):
+        cloud.normals = given.vertex_normals
+    return cloud

@@ -48,6 +48,7 @@ property float y
 property float z
 end_header
 """
+PCD = "FIELDS {}\nSIZE {}\nTYPE {}\nWIDTH 2\nHEIGHT 1\nDATA {}\n"
 
 
 @pytest.mark.parametrize(
@@ -65,6 +66,7 @@ end_header
         ("a.ply", PLY.format(1).replace("ascii", "binary_big_endian") + 16 * "a", "4 more bytes"),
         ("a.ply", PLY.format(1).replace("float z", "list uchar int z") + "1 2 1 3\n", "the list z"),
         ("a.ply", PLY.format(1).replace("float z", "float w") + "1 2 3\n", "no x, y and z"),
+        ("a.pcd", PCD.format("x y z", "4 4 4", "F F F", "binary") + 32 * "a", "8 more bytes"),
         ("a.pcd", "DATA ascii\n1 2 3\n", "header is damaged"),
         ("a.npy", "", "is empty"),
     ],
@@ -75,7 +77,6 @@ def test_bad_files_are_named_with_the_cause(tmp_path, name, content, cause):
         read_cloud(tmp_path / name)
 
 
-PCD = "FIELDS {}\nSIZE {}\nTYPE {}\nWIDTH 2\nHEIGHT 1\nDATA {}\n"
 ROWS = [(1, 2, 3), (4, 5, 6)]
 FACE = "element face 1\nproperty list uchar int corners\n"
 
@@ -89,7 +90,7 @@ FACE = "element face 1\nproperty list uchar int corners\n"
             "a.ply",
             PLY.format(2).replace("float x", "double x").replace("float y", "short y") + "1 2 3\n4 5 6",
         ),
-        ("a.ply", PLY.format(2).replace("end", "property uchar red\nend") + "1 2 3 300\n4 5 6 inf"),
+        ("a.ply", PLY.format(2).replace("end", "property uchar red\nend") + "1 2 3 300\n4 5 6 -nan(ind)"),
         ("a.ply", PLY.format(2).replace("end", f"{FACE}end") + "1 2 3\n4 5 6\n2 0 1"),
         (
             "a.ply",
@@ -109,13 +110,14 @@ def test_files_as_people_save_them(tmp_path, name, content):
     np.testing.assert_array_equal(read_cloud(tmp_path / name).points, ROWS)
 
 
-def test_a_moved_cloud_keeps_every_attribute(tmp_path):
+@pytest.mark.parametrize("encoding", ["binary", "ascii"])
+def test_a_moved_cloud_keeps_every_attribute(tmp_path, encoding):
     kinds = {"x": "f4", "y": "f4", "z": "f4", "ring": "u2", "label": "u4", "flag": "i1", "stamp": "u8"}
     rows = np.array([(*row, 65535, 2**32 - 1, -5, 2**60 + 1) for row in ROWS], list(kinds.items()))
     sizes, types = (" ".join(kind[k].upper() for kind in kinds.values()) for k in (1, 0))
-    (tmp_path / "a.pcd").write_bytes(
-        PCD.format(" ".join(kinds), sizes, types, "binary").encode() + rows.tobytes()
-    )
+    text = "\n".join(" ".join(map(str, row)) for row in rows.tolist()).encode()
+    header = PCD.format(" ".join(kinds), sizes, types, encoding).encode()
+    (tmp_path / "a.pcd").write_bytes(header + (text if encoding == "ascii" else rows.tobytes()))
     write_moved(read_columns(tmp_path / "a.pcd"), np.eye(4), tmp_path / "b.ply")
     written = {name: values[0].item() for name, values in read_columns(tmp_path / "b.ply").items()}
     assert (written.pop("stamp_high") << 32) + written.pop("stamp_low") == 2**60 + 1

@@ -147,6 +147,7 @@ def test_checkers_admit_and_refuse_as_in_open3d(room, rng, checker, passes):
     ours = from_matches(*given, checkers=[checker])
     assert (theirs.fitness > 0.9) == (ours.fitness > 0.9) == passes
     assert np.array_equal(ours.transformation, np.eye(4)) != passes
+    assert ours.inlier_probabilities.any() == passes
 
 
 def test_a_checker_on_normals_picks_the_pose_that_it_allows(room, rng):

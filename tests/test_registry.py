@@ -39,6 +39,15 @@ def test_any_matcher_pairs_with_any_estimator(room, rng, matcher, estimator):
     assert result.trusted
 
 
+@pytest.mark.parametrize("estimator", ["auto", "ransac", "fgr"])
+def test_no_estimator_gets_a_symmetric_shape_trusted(room, estimator):
+    o3d.utility.random.seed(0)
+    box = o3d.geometry.TriangleMesh.create_box(4, 3, 2)
+    source, target = (np.array(box.sample_points_uniformly(15_000).points) for _ in range(2))
+    options = {"matcher": "fpfh", "estimator": estimator, "effort": "fast"}
+    assert not o3d_lepard.register(source, move(target, room[2]), **options).trusted
+
+
 def test_match_takes_any_matcher(room):
     pairs, _ = o3d_lepard.match(room[0], room[0] + 1, matcher="fpfh")
     assert np.mean(pairs[:, 0] == pairs[:, 1]) > 0.8
@@ -76,6 +85,7 @@ def test_the_command_finds_plugins(site, room, tmp_path, monkeypatch):
         ({"matcher": lambda *_: ([[0, 0]], [np.nan])}, "from 0 to 1"),
         ({"estimator": lambda *_: np.eye(3)}, "4 x 4"),
         ({"estimator": lambda *_: np.diag([2, 2, 2, 1])}, "scales or mirrors"),
+        ({"estimator": lambda *_: SHIFT.T}, "transposed"),
     ],
 )
 def test_unusable_answers_are_named(room, option, cause):
@@ -85,7 +95,7 @@ def test_unusable_answers_are_named(room, option, cause):
 
 @pytest.mark.parametrize(
     "option",
-    [{"matcher": lambda *_: ([], [])}, {"estimator": lambda *_: []}, {"estimator": lambda *_: np.eye(4)}],
+    [{"matcher": lambda *_: ([], [])}, {"estimator": lambda *_: None}, {"estimator": lambda *_: np.eye(4)}],
 )
 def test_no_answer_or_a_wrong_one_is_not_trusted(room, option):
     assert not o3d_lepard.register(*room[:2], **option).trusted

@@ -15,6 +15,7 @@ _USUAL_NAMES = {
     **{f"diffuse_{colour}": colour for colour in COLOURS},
 }
 _MOST_HEADER_LINES = 10_000
+_MOST_PADDING = 1 << 16  # PCL fills up a memory page
 
 type Columns = dict[str, np.ndarray]
 
@@ -48,14 +49,26 @@ def read_binary_rows(file: BinaryIO, row: np.dtype, count: int) -> Columns:
 def read_text_rows(file: BinaryIO, row: np.dtype, count: int, is_last: bool) -> Columns:
     """Text keeps all its digits, whatever type the header names."""
     lines = (line for line in file if line.lstrip()[:1] not in b"#\x1a")
-    rows = list(islice(lines, max(0, count)))
+    rows = [line.replace(b"(ind)", b"") for line in islice(lines, max(0, count))]  # NaN on Windows
     check_count(count, len(rows))
     if is_last and next(lines, None):
         raise ValueError(f"it has more rows than the {count:,} that its header promises")
     table, names = np.loadtxt(rows, ndmin=2), row.names or ()
     if table.shape[1] != len(names):
         raise ValueError(f"its header names {len(names)} columns, and its rows have {table.shape[1]}")
-    return {name: _narrowed(values, row[name]) for name, values in zip(names, table.T, strict=True)}
+    columns = {name: _narrowed(values, row[name]) for name, values in zip(names, table.T, strict=True)}
+    for place, name in enumerate(names):
+        if row[name].kind in "iu" and row[name].itemsize == 8:  # a double would round a timestamp
+            columns[name] = np.loadtxt(rows, row[name], usecols=place, ndmin=1)
+    return columns
+
+
+def check_ends(file: BinaryIO, expected: int) -> None:
+    """Bytes beyond the `expected` ones, unless they are padding, mean that the header is wrong."""
+    extra = bytes_left(file) - expected
+    file.seek(expected, os.SEEK_CUR)
+    if extra > 0 and (extra > _MOST_PADDING or file.read().strip(b"\0\x1a \t\r\n")):
+        raise ValueError(f"it has {extra:,} more bytes than its header accounts for")
 
 
 def bytes_left(file: BinaryIO) -> int:

@@ -11,6 +11,7 @@ from o3d_lepard.files.columns import (
     Columns,
     bytes_left,
     check_count,
+    check_ends,
     read_binary_rows,
     read_header,
     read_text_rows,
@@ -47,12 +48,13 @@ def read_pcd(file: BinaryIO) -> Columns:
             columns = read_text_rows(file, row, points, is_last=True)
         case "binary":
             columns = read_binary_rows(file, row, points)
+            check_ends(file, 0)
         case "binary_compressed":
             columns = _read_compressed(file, row, counts, points)
         case _:
             raise ValueError(f"its DATA is {encoding}, not ascii, binary or binary_compressed")
     columns = {name: values for name, values in columns.items() if " " not in name}
-    return _unpack_colours(columns, encoding == "ascii")
+    return _unpack_colours(columns)
 
 
 def _read_compressed(file: BinaryIO, row: np.dtype, counts: list[int], points: int) -> Columns:
@@ -74,14 +76,11 @@ def _read_compressed(file: BinaryIO, row: np.dtype, counts: list[int], points: i
     return columns
 
 
-def _unpack_colours(columns: Columns, from_text: bool) -> Columns:
-    """`rgb` holds three bytes in the bits of one number, which text gives as a float or as an integer."""
+def _unpack_colours(columns: Columns) -> Columns:
+    """`rgb` holds three bytes in the bits of one number, be it a float or an integer."""
     for name in {"rgb", "rgba"} & columns.keys():
         packed = columns.pop(name)
-        is_bits = packed.dtype.kind == "f" and not (
-            from_text and ((packed % 1 == 0) & (abs(packed) < 2**32)).all()
-        )
-        bits = packed.astype("<f4").view("<u4") if is_bits else packed.astype(np.int64)
+        bits = packed.astype("<f4").view("<u4") if packed.dtype.kind == "f" else packed.astype(np.int64)
         shifts = dict(zip(COLOURS, (16, 8, 0), strict=True)) | ({"alpha": 24} if name == "rgba" else {})
         columns |= {colour: (bits >> shift).astype(np.uint8) for colour, shift in shifts.items()}
     return columns

@@ -1,12 +1,13 @@
 """The vertices of a PLY file."""
 
+from itertools import pairwise
 from typing import BinaryIO
 
 import numpy as np
 
 from o3d_lepard.files.columns import (
     Columns,
-    bytes_left,
+    check_ends,
     read_binary_rows,
     read_header,
     read_text_rows,
@@ -32,12 +33,16 @@ def read_ply(file: BinaryIO) -> Columns:
     if lists := [words[-1] for words in properties if words[1] == "list"]:
         raise ValueError(f"its vertices have the list {lists[0]}, and only single values are supported")
     row = row_type((words[2], _BYTE_ORDERS[encoding] + _TYPES[words[1].lower()]) for words in properties)
-    is_last = not any(int(header[start][2]) for start in starts[1:-1])
+    later = [
+        (int(header[start][2]), [words[1].lower() for words in header[start:end] if words[0] == "property"])
+        for start, end in pairwise(starts[1:])
+        if int(header[start][2]) > 0
+    ]
     if encoding == "ascii":
-        return read_text_rows(file, row, int(count), is_last)
+        return read_text_rows(file, row, int(count), is_last=not later)
     columns = read_binary_rows(file, row, int(count))
-    if is_last and (extra := bytes_left(file)) and file.read(64).strip():
-        raise ValueError(f"it has {extra:,} more bytes than its header accounts for")
+    if not any("list" in kinds for _, kinds in later):  # else the header does not tell the length
+        check_ends(file, sum(rows * int(_TYPES[kind][1]) for rows, kinds in later for kind in kinds))
     return columns
 
 
