@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 from o3d_lepard.cloud import CloudLike, PreparedCloud, prepare_pair
 from o3d_lepard.errors import InputError, check_distance
-from o3d_lepard.estimators import Estimator, EstimatorLike, Spectral, load_estimator
+from o3d_lepard.estimators import Estimator, EstimatorLike, PointDSC, Spectral, load_estimator
 from o3d_lepard.icp import default_distance, refine_pose
 from o3d_lepard.lepard import LepardMatcher
 from o3d_lepard.matchers import Matcher, MatcherLike, load_matcher
@@ -75,14 +75,14 @@ def register(
             # The verdict is about the candidate, so an ICP that has slid away from it is dropped.
             pose = refined if candidates.agree(verdict.candidate, refined) else pose
         pose = make_pose(shift=target.surface.centre) @ pose @ make_pose(shift=-source.surface.centre)
-    devices = (part.runtime.device for part in (chosen, *estimators) if hasattr(part, "runtime"))
+    graphs = [part for part in (chosen, *estimators) if isinstance(part, LepardMatcher | PointDSC | Spectral)]
     return RegistrationResult(
         pose,
         verdict,
         (source.points, target.points),
         max_correspondence_distance=distance,
         voxel_size=candidates.coarse_voxel,
-        device=next(devices, "cpu"),
+        device=graphs[0].runtime.device if graphs else "cpu",
         threads=threads,
     )
 

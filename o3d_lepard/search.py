@@ -85,9 +85,8 @@ class PoseSearch:
         )
         self.candidates.examine(select(poses), count, apart / 2)
         # A lead means nothing unless rivals were looked for, and other estimators need not look.
-        if len(poses) == 1 or (
-            len(poses) and not all(isinstance(e, Spectral | PointDSC) for e in estimators)
-        ):
+        have_looked = len(poses) > 1 and all(isinstance(e, Spectral | PointDSC) for e in estimators)
+        if len(poses) and not have_looked:
             rivals = select(_shipped_pointdsc(self._threads)(matches, distance))
             self.candidates.examine(rivals, count, apart / 2, eligible=False)
         self.candidates.count_votes(matches, distance, len(self.looks))

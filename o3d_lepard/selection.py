@@ -24,9 +24,8 @@ _MOST_RIVALS = 10, 30  # by round
 _MOST_FALLBACKS = 96  # for a caller that refuses all the rivals
 _APART = 2.0  # in inlier distances
 _MOST_VOTERS = 20_000
-_REFIT_REACHES = np.r_[
-    np.full(12, 1.6), np.full(8, 1.2)
-]  # in inlier distances; a wide kernel has one optimum
+# In inlier distances. A wide kernel comes first, because it leads nearby starts to one optimum.
+_REFIT_REACHES = np.repeat([1.6, 1.2], [12, 8])
 _BLUR = 0.08  # of a residual, in inlier distances, through the pose's own error
 _WITNESSES = 5
 
