@@ -18,6 +18,13 @@ def check_output(path: Path, *inputs: Path) -> None:
         raise InputError(f"cannot write {path}: it is also an input")
 
 
+def check_outputs(paths: list[Path], inputs: list[Path]) -> None:
+    for index, path in enumerate(paths):
+        check_output(path, *inputs)
+        if path.resolve() in map(Path.resolve, paths[:index]):
+            raise InputError(f"cannot write {path}: two outputs have that name")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Gives a draft's path; the draft becomes `path` if the block ends without an error."""

@@ -8,16 +8,28 @@ from typing import NamedTuple
 import numpy as np
 
 from o3d_lepard.cloud import PreparedCloud
-from o3d_lepard.contact import Contact, measure_contact
+from o3d_lepard.contact import Contact, lie_together, measure_contact
+from o3d_lepard.guess import Guess
 from o3d_lepard.icp import polish_pose
 from o3d_lepard.matches import PointMatches
-from o3d_lepard.poses import exactly_rigid, rms_gap
+from o3d_lepard.poses import exactly_rigid, move, rms_gap
 from o3d_lepard.sheet import Sheet, every_nth
+
+_INIT_REACH = 3  # in coarse voxels
 
 
 class Proposal(NamedTuple):
     pose: np.ndarray  # from the matches alone
     probes: np.ndarray  # source points at which it is compared with other poses
+
+
+class Context(NamedTuple):
+    """What all of a pair's candidates share."""
+
+    looks: float = 0.0
+    matched: float = 0.0  # the confidence of all the matches, per look
+    smaller: float = 0.0  # the points on each surface
+    larger: float = 0.0
 
 
 class Candidate(NamedTuple):
@@ -28,9 +40,11 @@ class Candidate(NamedTuple):
     drift: float  # from the one to the other, at the probes, in coarse voxels
     contact: Contact
     eligible: bool = True  # else it is there only to cast doubt on the others
+    given: bool = False  # it started from the user's pose, and not from the matches
     proposal_support: float = 0.0  # the confidence of the matches that it explains, per look
     support: float = 0.0
     lead: float = 1.0  # its support over the best candidate's
+    context: Context = Context()
 
 
 def votes(matches: PointMatches, pose: np.ndarray, distance: float) -> np.ndarray:
@@ -64,30 +78,58 @@ class Candidates:
     target: PreparedCloud
     fine_voxel: float
     coarse_voxel: float
+    guess: Guess | None = None
     found: list[Candidate] = field(default_factory=list)
 
     def examine(self, proposals: Iterator[Proposal], count: int, apart: float, eligible: bool = True) -> None:
         """Adds the first few that are new."""
 
         def is_new(new: Proposal) -> bool:
-            known = (old.proposal.pose for old in self.found if old.eligible or not eligible)
+            known = (
+                old.proposal.pose for old in self.found if not old.given and (old.eligible or not eligible)
+            )
             return not any(rms_gap(new.probes, pose, new.pose) < apart for pose in known)
 
-        unit = self.coarse_voxel
-        spacing = max(1.3 * self.fine_voxel, unit / 3)
         for proposal in islice(filter(is_new, proposals), count):
-            source, target = Sheet.of(self.source, spacing), Sheet.of(self.target, spacing)
-            pose = polish_pose(source, target, exactly_rigid(proposal.pose), unit)
-            drift = float(rms_gap(proposal.probes, proposal.pose, pose)) / unit
-            contact = measure_contact(source, target, pose)
-            self.found.append(Candidate(proposal, pose, drift, contact, eligible))
+            pose = polish_pose(*self.sheets, exactly_rigid(proposal.pose), self.coarse_voxel)
+            self.found.append(self._measured(proposal, pose)._replace(eligible=eligible))
+
+    def examine_guess(self) -> None:
+        """Adds `init`, and the pose that the clouds arrive in if their surfaces lie together in it."""
+        guess, (source, target), unit = self.guess, self.sheets, self.coarse_voxel
+        if guess is None:
+            return
+        starts = [(guess.arrival, guess.arrival)] if lie_together(source, target, guess.arrival) else []
+        if guess.init is not None:
+            drawn_in = polish_pose(source, target, guess.init, _INIT_REACH * unit)
+            starts += [(guess.init, guess.init), (guess.init, drawn_in)]
+        for given, start in starts:
+            pose = polish_pose(source, target, start, unit)
+            probes = every_nth(source.points, 2000)
+            near = target.nearest(move(probes, pose), unit)[0]
+            proposal = Proposal(given, every_nth(probes[near] if len(near) > 3 else probes, 32))
+            self.found.append(self._measured(proposal, pose)._replace(given=True))
+
+    @property
+    def sheets(self) -> tuple[Sheet, Sheet]:
+        spacing = max(1.3 * self.fine_voxel, self.coarse_voxel / 3)
+        return Sheet.of(self.source, spacing), Sheet.of(self.target, spacing)
+
+    def allows(self, pose: np.ndarray) -> bool:
+        return self.guess is None or self.guess.allows(pose)
+
+    def _measured(self, proposal: Proposal, pose: np.ndarray) -> Candidate:
+        drift = float(rms_gap(proposal.probes, proposal.pose, pose)) / self.coarse_voxel
+        return Candidate(proposal, pose, drift, measure_contact(*self.sheets, pose))
 
     def count_votes(self, matches: PointMatches, distance: float, looks: int = 1) -> None:
         poses = np.reshape([(c.proposal.pose, c.pose) for c in self.found], (-1, 2, 4, 4))
         supports = votes(matches, poses, distance).sum(-1) / looks
         best = supports.max(initial=0) or 1.0
+        sizes = sorted(len(sheet.points) for sheet in self.sheets)
+        context = Context(looks, matches.confidence.sum() / looks, *sizes)
         self.found = [
-            candidate._replace(proposal_support=before, support=after, lead=after / best)
+            candidate._replace(proposal_support=before, support=after, lead=after / best, context=context)
             for candidate, (before, after) in zip(self.found, supports.tolist(), strict=True)
         ]
 

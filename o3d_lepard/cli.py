@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from o3d_lepard.atomic import check_output
+from o3d_lepard.atomic import check_output, check_outputs
 from o3d_lepard.errors import InputError
 
 if TYPE_CHECKING:
@@ -58,19 +58,18 @@ def demo(
     picture: Annotated[Path, Option(help="The PNG file to draw.")] = Path("o3d-lepard-demo.png"),
 ) -> None:
     """Aligns two generated scans of a room, and draws them before and after."""
-    from o3d_lepard import pipeline
+    from o3d_lepard import pipeline, viewing
+    from o3d_lepard.cloud import prepare
     from o3d_lepard.demo import demo_pair
-    from o3d_lepard.picture import draw_before_and_after
     from o3d_lepard.poses import rotation_error, shift_error
 
-    if picture.suffix.lower() != ".png":
-        raise InputError(f"cannot write {picture}: the picture is written as .png")
-    check_output(picture)
+    viewing.check_picture_output(picture)
     source, target, truth = demo_pair()
     start = time.perf_counter()
-    result = pipeline.register(source, target)
+    clouds = prepare(source), prepare(target)
+    result = pipeline.register(*clouds)
     seconds, pose = time.perf_counter() - start, result.transformation
-    draw_before_and_after(source, target, pose, picture)
+    viewing.draw_before_and_after(*clouds, pose, picture)
     print(f"Registered {len(source):,} points to {len(target):,} in {seconds:.2f} s, loading included.")
     print(_describe(result))
     degrees, shift = rotation_error(pose, truth), shift_error(pose, truth, source.mean(0))
@@ -80,9 +79,21 @@ def demo(
 
 @app.command()
 def register(
-    source: Annotated[Path, Argument(help="The scan to move: .ply, .pcd or .npy.")],
-    target: Annotated[Path, Argument(help="The scan that stays.")],
-    output: Annotated[Path | None, Option("--output", "-o", help="Write the moved source, as .ply.")] = None,
+    source: Annotated[
+        Path, Argument(help="The scan or mesh to move. site.e57#2 is that file's second scan.")
+    ],
+    target: Annotated[Path, Argument(help="The one that stays.")],
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Write the moved source: .ply, .pcd, .las, .laz or text.")
+    ] = None,
+    pose: Annotated[Path | None, Option(help="Write the pose as a 4 x 4 text file.")] = None,
+    picture: Annotated[Path | None, Option(help="Draw before and after, as a PNG file.")] = None,
+    show: Annotated[bool, Option("--show", help="Open the result in Open3D's viewer.")] = False,
+    init: Annotated[Path | None, Option(help="A guess at the pose, as a 4 x 4 text file.")] = None,
+    within: Annotated[
+        tuple[float, float] | None,
+        Option(metavar="DEGREES DISTANCE", help="The most that the pose may differ from that guess."),
+    ] = None,
     as_json: AsJson = False,
     effort: Effort = "auto",
     matcher: Matcher = "lepard",
@@ -91,18 +102,45 @@ def register(
     threads: Threads = None,
 ) -> None:
     """Finds the pose that moves SOURCE onto TARGET."""
-    from o3d_lepard import files, pipeline
+    from o3d_lepard import cloud, files, pipeline, pose_file, viewing
+    from o3d_lepard.parallel import both, usable_cores
 
+    inputs = [
+        files.split_scan_number(path)[0]
+        for path in (source, target, init, Path(matcher), Path(estimator))
+        if path
+    ]
+    check_outputs([path for path in (output, pose, picture) if path], inputs)
+    if picture:
+        viewing.check_picture_output(picture)
+    if show:
+        viewing.check_display()
+    guess, threads = pose_file.read_pose(init) if init else None, threads or usable_cores()
+    moving, fixed = both(lambda: files.read_scan(source), lambda: files.read_scan(target), threads)
     if output:
-        files.check_cloud_output(output, source, target)
-    moving = files.read_columns(source)
-    points = files.stacked(moving, files.POSITIONS)
+        files.check_cloud_output(output, moving)
+    clouds = cloud.prepare_pair(moving, fixed, threads)
     result = pipeline.register(
-        points, target, effort=effort, matcher=matcher, estimator=estimator, device=device, threads=threads
+        *clouds,
+        init=guess,
+        within=within,
+        effort=effort,
+        matcher=matcher,
+        estimator=estimator,
+        device=device,
+        threads=threads,
     )
-    print(json.dumps(result.to_dict()) if as_json else _describe(result))
+    print(json.dumps(result.to_dict()) if as_json else _describe(result), flush=True)
     if output:
-        files.write_moved(moving, result.transformation, output)
+        # The moved scan lies in the target's coordinate system.
+        system = fixed.coordinate_system or moving.coordinate_system
+        files.write_moved(moving._replace(coordinate_system=system), result.transformation, output)
+    if pose:
+        pose_file.write_pose(result.transformation, pose)
+    if picture:
+        viewing.draw_before_and_after(*clouds, result.transformation, picture)
+    if show:
+        viewing.show(*clouds, result.transformation)
     raise typer.Exit(0 if result.trusted else UNSURE)
 
 
@@ -219,13 +257,16 @@ def _describe(result: RegistrationResult) -> str:
         "".join(f"{value:20.12f}" if abs(value) < 1e5 else f"{value:20.6f}" for value in row)
         for row in result.transformation
     ]
+    rivals = f" Rival poses: {len(result.rivals)}; --json lists them." if result.rivals else ""
+    verdict = "Trusted" if result.trusted else "NOT TRUSTED"
     return "\n".join(
         [
             "Pose, source into target:",
             *rows,
-            f"{'Trusted' if result.trusted else 'NOT TRUSTED'}: {result.reason}.",
-            f"{result.fitness:.0%} of the source lies within {result.max_correspondence_distance:.3g} of the "
-            f"target, at an RMS distance of {result.inlier_rmse:.3g}.",
+            f"{verdict}, with {min(result.confidence, 0.99):.0%} confidence: {result.reason}.{rivals}",
+            f"Overlap: {result.fitness:.0%} of the source lies within "
+            f"{result.max_correspondence_distance:.3g} of the target.",
+            f"Error: {result.inlier_rmse:.3g} in the scans' unit (RMS, between nearest points there).",
         ]
     )
 

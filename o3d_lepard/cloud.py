@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from copy import copy
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,14 @@ import open3d as o3d
 from numpy.typing import ArrayLike
 
 from o3d_lepard.errors import CloudError
-from o3d_lepard.files import read_columns
-from o3d_lepard.files.columns import POSITIONS, stacked
+from o3d_lepard.files import MeshVertices, read_scan
+from o3d_lepard.files.columns import Scan
 from o3d_lepard.parallel import both
-from o3d_lepard.points import LARGEST, as_points, finite_rows
+from o3d_lepard.points import LARGEST, MOST_POINTS, as_points, finite_rows
 from o3d_lepard.surface import Surface
 
 FEWEST_POINTS = 32
-MOST_POINTS = 200_000_000
-_MESH_SAMPLES = 50_000
+_MESH_SAMPLES = 100_000
 _REMEMBERED = 16
 
 type CloudLike = (
@@ -30,15 +30,19 @@ type CloudLike = (
     | o3d.t.geometry.TriangleMesh
     | ArrayLike
     | os.PathLike[str]
+    | Scan
     | PreparedCloud
 )
 
 
 class PreparedCloud:
-    """All the work on a cloud that needs no partner. It holds its own copy of the points."""
+    """All the work on a cloud that needs no partner.
+
+    `points` is its own copy of the given rows. `samples` are the finite ones, or points on a mesh's faces.
+    """
 
     def __init__(self, points: np.ndarray, triangles: np.ndarray | None = None) -> None:
-        self.points = points
+        self.points, self.is_mesh = points, triangles is not None
         usable = points if triangles is None else _sample_triangles(points[triangles])
         if len(rows := finite_rows(usable)) < len(usable):
             usable = usable[rows]
@@ -52,7 +56,7 @@ class PreparedCloud:
             raise CloudError(f"{found}; registration needs at least {FEWEST_POINTS}")
         if np.abs(usable[-1] - usable[0]).max() < 1 / LARGEST and np.ptp(usable, axis=0).max() < 1 / LARGEST:
             raise CloudError("all its points are the same point")
-        self.surface = Surface(usable)
+        self.samples, self.surface = usable, Surface(usable)
         _check_precision(usable, self.surface)
         if len(self.surface.points) < FEWEST_POINTS:
             raise CloudError(f"it has fewer than {FEWEST_POINTS} distinct points")
@@ -66,6 +70,17 @@ class PreparedCloud:
             # A new dictionary, so that threads need no lock; at worst one of them computes again.
             self._memory = dict([*self._memory.items(), (key, value)][-_REMEMBERED:])
         return value
+
+    def sharpened(self, voxel: float) -> PreparedCloud:
+        """The same cloud, thinned no more coarsely than about `voxel`."""
+        steps = int(np.ceil(2 * np.log2(self.surface.voxel / voxel)))  # few sizes, so that they recur
+
+        def sharpen() -> PreparedCloud:
+            cloud = copy(self)
+            cloud.surface = Surface(self.samples, self.surface.voxel / 2 ** (steps / 2))
+            return cloud
+
+        return self.remember(("sharpened", steps), sharpen) if steps > 0 else self
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"_memory": {}}
@@ -130,11 +145,15 @@ def _check_precision(points: np.ndarray, surface: Surface) -> None:
 
 
 def _read(cloud: CloudLike) -> CloudLike:
-    return stacked(read_columns(Path(cloud)), POSITIONS) if isinstance(cloud, str | os.PathLike) else cloud
+    return read_scan(Path(cloud)) if isinstance(cloud, str | os.PathLike) else cloud
 
 
 def _coordinates_and_triangles(cloud: Any) -> tuple[object, np.ndarray | None]:
     match cloud:
+        case Scan():
+            return cloud.points, cloud.triangles
+        case MeshVertices() if len(cloud.points) == cloud.vertex_count:
+            return np.asarray(cloud.points), cloud.triangles
         case o3d.t.geometry.PointCloud():
             return [] if cloud.is_empty() else cloud.point.positions.cpu().numpy(), None
         case o3d.t.geometry.TriangleMesh():

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from o3d_lepard.icp import lever_arms, plane_jacobian
-from o3d_lepard.poses import move
+from o3d_lepard.poses import make_pose, move
 from o3d_lepard.sheet import Sheet, every_nth
 
 # Lengths in sheet spacings.
@@ -15,6 +15,7 @@ _FLUSH = 0.17
 _HOVER = 0.7
 _STRAIGHT_ABOVE = 0.8
 _PROBES = 900
+_LEAST_GRIP = 0.002  # per touching point; a plane, a sphere and a cylinder stay below it
 
 
 class Contact(NamedTuple):
@@ -32,11 +33,40 @@ def measure_contact(source: Sheet, target: Sheet, pose: np.ndarray) -> Contact:
     return Contact(*np.sum(both_ways, axis=0).tolist())
 
 
+def measure_self_contact(sheet: Sheet) -> Contact:
+    """With a copy on another grid, so that the two have different noise."""
+    return _one_way(
+        sheet,
+        Sheet(sheet.points + 0.5 * sheet.spacing, 1.5 * sheet.spacing),
+        make_pose(shift=0.5 * sheet.spacing),
+    )
+
+
+def lie_together(source: Sheet, target: Sheet, pose: np.ndarray) -> bool:
+    """Whether enough is near and parallel to be worth an ICP, which costs ten times as much."""
+    if len(source.points) > len(target.points):
+        return lie_together(target, source, np.linalg.inv(pose))
+    rows = every_nth(np.arange(len(source.points)), 200)
+    near, _, normals = target.nearest(move(source.points[rows], pose), 2 * target.spacing)
+    cosines = np.abs(np.vecdot(source.normals[rows[near]] @ pose[:3, :3].T, normals))
+    return np.count_nonzero(cosines > 0.9) > max(0.04 * len(rows), 0.25 * len(near))
+
+
+def can_slide(contact: Contact) -> bool:
+    return contact.grip < _LEAST_GRIP * contact.touching
+
+
 def _one_way(moving: Sheet, fixed: Sheet, pose: np.ndarray) -> Contact:
-    probes = move(every_nth(moving.points, _PROBES), pose)
+    rows = np.arange(len(moving.points))
+    if len(rows) > 2 * len(fixed.points):  # most of a whole lies nowhere near its part
+        reach = np.linalg.norm(fixed.points, axis=1).max() + _SEARCH * fixed.spacing
+        distances = np.linalg.norm(moving.points - np.linalg.inv(pose)[:3, 3], axis=1)
+        rows = rows[distances <= max(reach, distances.min())]
+    sample = every_nth(rows, _PROBES)
+    probes = move(moving.points[sample], pose)
     near, offsets, normals = fixed.nearest(probes, _SEARCH * fixed.spacing)
     offsets /= fixed.spacing
-    own_normals = every_nth(moving.normals, _PROBES)[near] @ pose[:3, :3].T
+    own_normals = moving.normals[sample[near]] @ pose[:3, :3].T
     squared_gaps, heights = np.vecdot(offsets, offsets), np.abs(np.vecdot(offsets, normals))
     cosines = np.abs(np.vecdot(own_normals, normals))
     touching = squared_gaps < _TOUCH**2
@@ -48,7 +78,7 @@ def _one_way(moving: Sheet, fixed: Sheet, pose: np.ndarray) -> Contact:
         ((heights > _HOVER) & (squared_gaps - heights**2 < _STRAIGHT_ABOVE**2)).sum(),
         _grip(probes[near[agreeing]], own_normals[agreeing], normals[agreeing]),
     ]
-    return Contact(*np.multiply(counts, len(moving.points) / len(probes)))
+    return Contact(*np.multiply(counts, len(rows) / len(probes)))
 
 
 def _grip(points: np.ndarray, own_normals: np.ndarray, normals: np.ndarray) -> float:

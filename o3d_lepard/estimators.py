@@ -12,7 +12,7 @@ from o3d_lepard import registry
 from o3d_lepard.errors import PluginError
 from o3d_lepard.matches import PointMatches, build_match_graph
 from o3d_lepard.model_file import LepardArchitecture
-from o3d_lepard.poses import make_pose, rescale
+from o3d_lepard.poses import rescale, uncentred
 from o3d_lepard.runtime import Device, Runtime, load_runtime
 from o3d_lepard.voxels import cell_keys
 
@@ -49,7 +49,7 @@ class PointDSC:
         poses = rescale(found["poses"][0].astype(np.float64), distance)
         probabilities = np.zeros(len(source))
         probabilities[rows] = found["probabilities"][0, : len(rows)]
-        return Estimate(make_pose(shift=centres[1]) @ poses @ make_pose(shift=-centres[0]), probabilities)
+        return Estimate(uncentred(poses, *centres), probabilities)
 
     def poses_by_halves(self, matches: PointMatches, distance: float) -> np.ndarray:
         """From each half of each cloud. A small overlap lies mostly in one, and stands out more there."""

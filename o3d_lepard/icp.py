@@ -9,9 +9,9 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from scipy.spatial.transform import Rotation
 
+from o3d_lepard.cloud import PreparedCloud
 from o3d_lepard.poses import make_pose, move
 from o3d_lepard.sheet import Sheet, every_nth
-from o3d_lepard.surface import Surface
 from o3d_lepard.voxels import cell_keys
 
 _POLISH_POINTS = 600
@@ -28,6 +28,8 @@ type Weigh = Callable[[np.ndarray, np.ndarray, np.ndarray, float], np.ndarray]
 
 def polish_pose(source: Sheet, target: Sheet, pose: np.ndarray, coarse_voxel: float) -> np.ndarray:
     """A quick ICP for a pose that may be a coarse voxel off."""
+    if len(source.points) > 2 * len(target.points):  # too few of a whole's probes would land on its part
+        return np.linalg.inv(polish_pose(target, source, np.linalg.inv(pose), coarse_voxel))
     own_normals = every_nth(source.normals, _POLISH_POINTS)
 
     def weigh(rows: np.ndarray, heights: np.ndarray, normals: np.ndarray, reach: float) -> np.ndarray:
@@ -43,7 +45,7 @@ def default_distance(fine_voxel: float) -> float:
 
 
 def refine_pose(
-    source: Surface, target: Surface, pose: np.ndarray, fine_voxel: float, reach: float
+    source: PreparedCloud, target: PreparedCloud, pose: np.ndarray, fine_voxel: float, reach: float
 ) -> np.ndarray:
     """The final ICP, between the two centred surfaces. Its kernel narrows to the scans' own noise."""
 
@@ -53,12 +55,12 @@ def refine_pose(
 
     # Only the overlap is worth normals and neighbour searches.
     cell = 5 * max(fine_voxel, reach)
-    own, other = cell_keys(move(source.points, pose), cell), cell_keys(target.points, cell)
+    own, other = cell_keys(move(source.surface.points, pose), cell), cell_keys(target.surface.points, cell)
     shared = np.intersect1d(own, other)
     if not len(shared):
         return pose
-    points = every_nth(source.points[np.isin(own, shared)], _FINAL_POINTS)
-    sheet = Sheet(target.points[np.isin(other, shared)], _FINAL_SPACING * fine_voxel)
+    points = every_nth(source.surface.points[np.isin(own, shared)], _FINAL_POINTS)
+    sheet = Sheet(target.surface.points[np.isin(other, shared)], _FINAL_SPACING * fine_voxel)
     return _icp(points, sheet, pose, [reach] * _FINAL_STEPS, 0.005 * fine_voxel, weigh)
 
 

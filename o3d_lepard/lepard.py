@@ -2,18 +2,22 @@
 
 from dataclasses import dataclass
 from functools import partial
+from itertools import product
 
 import numpy as np
 
 from o3d_lepard.cloud import PreparedCloud
 from o3d_lepard.matches import LEPARD_MATCHES, Look, PointMatches, Tensors
 from o3d_lepard.parallel import both
-from o3d_lepard.poses import rescale
+from o3d_lepard.poses import move, rescale
 from o3d_lepard.pyramid import build_pyramid
 from o3d_lepard.runtime import Runtime
-from o3d_lepard.surface import VoxelSizes, comparable, grid_rotation, shared_voxels
+from o3d_lepard.surface import VoxelSizes, comparable, grid_rotation
+from o3d_lepard.tiles import pair_voxels, tile_around, tiles
 
 _INLIER = 1.05  # in coarse voxels
+_MOST_TILED_MATCHES = 4 * LEPARD_MATCHES
+_SIDES = "source", "target"
 
 
 @dataclass(frozen=True)
@@ -22,7 +26,7 @@ class LepardMatcher:
 
     def voxels(self, source: PreparedCloud, target: PreparedCloud, share: float) -> VoxelSizes:
         budgets = self.runtime.model.card.architecture.budgets
-        return shared_voxels([source.surface, target.surface], budgets, share)
+        return pair_voxels(source.surface, target.surface, budgets, share)
 
     def look(self, source: PreparedCloud, target: PreparedCloud, share: float, grid: int) -> Look | None:
         """Coarse matches that rest on no pose. None if one cloud shrinks to a few points beside the other."""
@@ -37,19 +41,26 @@ class LepardMatcher:
         )
         if min(cloud["coarse"].shape[1] for cloud in clouds) < 3:
             return None
-        found = self.runtime.run("match", _by_side(clouds))
-        in_context = (
-            clouds[0] | {"coarse_features": found["source_context"]},
-            clouds[1] | {"coarse_features": found["target_context"]},
-        )
-        matches = _located(found, clouds, "coarse", voxels).best(LEPARD_MATCHES)
-        return Look(matches, _INLIER * voxels[-1], voxels, in_context)
+        size = round(share**0.5 * self.runtime.model.card.architecture.budgets[-1])
+        pieces = product(*(tiles(cloud["coarse"][0], size) for cloud in clouds))
+        found = [self._match(_coarse_rows(clouds, rows), voxels) for rows in pieces]
+        return Look(_without_repeats(found), _INLIER * voxels[-1], voxels, clouds)
 
     def rematch(self, look: Look, pose: np.ndarray) -> PointMatches:
         """Finer matches, with the source repositioned. They confirm `pose` whether or not it is right."""
-        pose = rescale(pose, 1 / look.voxels[-1])[None].astype(np.float32)
-        found = self.runtime.run("rematch", _by_side(look.encodings) | {"pose": pose})
-        return _located(found, look.encodings, "middle", look.voxels)
+        pose = rescale(pose, 1 / look.voxels[-1])
+        source, target = look.encodings
+        placed = move(source["coarse"][0], pose), target["coarse"][0]
+        size = self.runtime.model.card.architecture.budgets[-1]
+        clouds = _coarse_rows(look.encodings, (tile_around(*placed, size), tile_around(*placed[::-1], size)))
+        found = self.runtime.run("match", _by_side(clouds))
+        inputs = _by_side(clouds) | {f"{side}_coarse_features": found[f"{side}_context"] for side in _SIDES}
+        found = self.runtime.run("rematch", inputs | {"pose": pose[None].astype(np.float32)})
+        return _located(found, clouds, "middle", look.voxels)
+
+    def _match(self, clouds: tuple[Tensors, ...], voxels: VoxelSizes) -> PointMatches:
+        found = self.runtime.run("match", _by_side(clouds))
+        return _located(found, clouds, "coarse", voxels).best(LEPARD_MATCHES)
 
     def _encode(self, cloud: PreparedCloud, voxels: VoxelSizes, grid: int) -> Tensors:
         pyramid = build_pyramid(cloud.surface.points, voxels, grid_rotation(grid))
@@ -57,8 +68,24 @@ class LepardMatcher:
         return inputs | self.runtime.run("encode", inputs)
 
 
+def _coarse_rows(clouds: tuple[Tensors, ...], rows: tuple[np.ndarray | slice, ...]) -> tuple[Tensors, ...]:
+    return tuple(
+        cloud | {name: array[:, own] for name, array in cloud.items() if name.startswith("coarse")}
+        for cloud, own in zip(clouds, rows, strict=True)
+    )
+
+
+def _without_repeats(by_tile: list[PointMatches]) -> PointMatches:
+    """A match that several tiles have found counts once, at its highest confidence."""
+    if len(by_tile) == 1:
+        return by_tile[0]
+    matches = PointMatches.joined(by_tile).best(None)
+    first = np.unique(np.c_[matches.source, matches.target], axis=0, return_index=True)[1]
+    return matches.rows(first).best(_MOST_TILED_MATCHES)
+
+
 def _by_side(clouds: tuple[Tensors, ...]) -> Tensors:
-    sides = zip(("source", "target"), clouds, strict=True)
+    sides = zip(_SIDES, clouds, strict=True)
     return {f"{side}_{name}": array for side, cloud in sides for name, array in cloud.items()}
 
 

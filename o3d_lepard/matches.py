@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -26,6 +27,10 @@ class PointMatches(NamedTuple):
     source: np.ndarray
     target: np.ndarray
     confidence: np.ndarray
+
+    @classmethod
+    def joined(cls, parts: Iterable[PointMatches]) -> PointMatches:
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
     def rows(self, rows: np.ndarray) -> PointMatches:
         return PointMatches(*(field[rows] for field in self))

@@ -3,22 +3,25 @@
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.spatial import KDTree
 
 from o3d_lepard.cloud import CloudLike, PreparedCloud, prepare_pair
 from o3d_lepard.errors import InputError, check_distance
 from o3d_lepard.estimators import Estimator, EstimatorLike, PointDSC, Spectral, load_estimator
+from o3d_lepard.guess import Guess
 from o3d_lepard.icp import default_distance, refine_pose
 from o3d_lepard.lepard import LepardMatcher
 from o3d_lepard.matchers import Matcher, MatcherLike, load_matcher
 from o3d_lepard.matches import PointMatches
 from o3d_lepard.parallel import both, usable_cores
 from o3d_lepard.points import finite_rows
-from o3d_lepard.poses import make_pose
+from o3d_lepard.poses import uncentred
 from o3d_lepard.result import RegistrationResult
 from o3d_lepard.runtime import Device, check_hardware
 from o3d_lepard.search import ROUNDS, Effort, PoseSearch
-from o3d_lepard.verdict import MISMATCHED, NO_POSE, Verdict
+from o3d_lepard.units import unit_trouble
+from o3d_lepard.verdict import Verdict, explain_doubt
 
 _LEAST_MATCH_CONFIDENCE = 0.05
 
@@ -32,6 +35,8 @@ def register(
     source: CloudLike,
     target: CloudLike,
     *,
+    init: ArrayLike | None = None,
+    within: tuple[float, float] | None = None,
     max_correspondence_distance: float | None = None,
     refine: bool = True,
     effort: Effort = "auto",
@@ -44,6 +49,9 @@ def register(
 
     Args:
         source, target: Open3D clouds or meshes, N x 3 arrays, paths, or the results of `prepare`.
+        init: A guess at the pose, which competes with those that the matches give.
+        within: The most that the answer may differ from `init`, or else from the pose that the clouds are in:
+            in degrees, and in distance at the source's centroid.
         max_correspondence_distance: For the final ICP and the scores; by default derived from the clouds.
         refine: Whether to end with an ICP at a finer resolution than the search's.
         effort: "auto" tries harder until it trusts a pose, "fast" tries once, and "thorough" tries all.
@@ -60,26 +68,38 @@ def register(
     distance = None if max_correspondence_distance is None else check_distance(max_correspondence_distance)
     if effort not in tuple(ROUNDS):
         raise InputError(f"effort must be one of {', '.join(ROUNDS)}, not {effort!r}")
+    guess = Guess.checked(init, within)
     check_hardware(device, threads)
     chosen = load_matcher(matcher, device, threads)
     estimators = load_estimators(estimator, chosen, device, threads)
     threads = threads or usable_cores()
     source, target = prepare_pair(source, target, threads)
-    search = PoseSearch(chosen, estimators, source, target, threads)
-    verdict, candidates = _conclude(search, effort), search.candidates
-    distance, pose = distance or default_distance(candidates.fine_voxel), np.eye(4)
-    if verdict.candidate:
-        pose = verdict.candidate.pose
-        if refine:
-            refined = refine_pose(source.surface, target.surface, pose, candidates.fine_voxel, distance)
-            # The verdict is about the candidate, so an ICP that has slid away from it is dropped.
-            pose = refined if candidates.agree(verdict.candidate, refined) else pose
-        pose = make_pose(shift=target.surface.centre) @ pose @ make_pose(shift=-source.surface.centre)
+    here, there = source.surface.centre, target.surface.centre
+    centred = guess.centred(here, there, source.samples.mean(0) if guess.within else here)
+    search = PoseSearch(chosen, estimators, source, target, threads, centred)
+    found, candidates = _conclude(search, effort), search.candidates
+
+    def fits(*clouds: np.ndarray) -> bool:
+        rescaled = _conclude(PoseSearch(chosen, estimators, *prepare_pair(*clouds, threads), threads), "fast")
+        return bool(rescaled and rescaled.trusted)
+
+    verdict = found if found and found.trusted else explain_doubt(found, candidates)
+    if not verdict.trusted and (trouble := unit_trouble(source, target, fits)):
+        verdict = verdict._replace(confidence=0.0, reason=trouble, rivals=())
+    distance = distance or default_distance(candidates.fine_voxel)
+    poses = [own.pose for own in (verdict.candidate, *verdict.rivals) if own]
+    if verdict.candidate and refine:
+        refined = refine_pose(candidates.source, candidates.target, poses[0], candidates.fine_voxel, distance)
+        # The verdict is about the candidate, so an ICP that has slid away from it is dropped.
+        if candidates.agree(verdict.candidate, refined) and candidates.allows(refined):
+            poses[0] = refined
+    pose, *rivals = [uncentred(own, here, there) for own in poses] or [guess.pose]
     graphs = [part for part in (chosen, *estimators) if isinstance(part, LepardMatcher | PointDSC | Spectral)]
     return RegistrationResult(
         pose,
         verdict,
-        (source.points, target.points),
+        rivals,
+        (source, target),
         max_correspondence_distance=distance,
         voxel_size=candidates.coarse_voxel,
         device=graphs[0].runtime.device if graphs else "cpu",
@@ -127,9 +147,9 @@ def load_estimators(
     return [Spectral(matcher.runtime), pointdsc] if isinstance(matcher, LepardMatcher) else [pointdsc]
 
 
-def _conclude(search: PoseSearch, effort: Effort) -> Verdict:
+def _conclude(search: PoseSearch, effort: Effort) -> Verdict | None:
     verdicts = [verdict for _, verdict in search.rounds(ROUNDS[effort], effort == "thorough")]
-    return verdicts[-1] if verdicts else NO_POSE if search.looks else MISMATCHED
+    return verdicts[-1] if verdicts else None
 
 
 def _repositioned_matches(
@@ -138,8 +158,8 @@ def _repositioned_matches(
     search = PoseSearch(
         lepard, load_estimators("auto", lepard, device, lepard.runtime.threads), source, target
     )
-    candidate = _conclude(search, "auto").candidate
-    if candidate is None:
+    verdict = _conclude(search, "auto")
+    if verdict is None or (candidate := verdict.candidate) is None:
         return None
     found = lepard.rematch(min(search.looks, key=lambda look: look.voxels), candidate.pose)
     return found.best(int(np.sum(found.confidence > _LEAST_MATCH_CONFIDENCE)))

@@ -25,9 +25,32 @@ def rescale(pose: np.ndarray, factor: float) -> np.ndarray:
     return scaled
 
 
+def centred(pose: np.ndarray, source_centre: np.ndarray, target_centre: np.ndarray) -> np.ndarray:
+    """The same motion, for clouds that have had their centres taken off."""
+    return make_pose(shift=-target_centre) @ pose @ make_pose(shift=source_centre)
+
+
+def uncentred(pose: np.ndarray, source_centre: np.ndarray, target_centre: np.ndarray) -> np.ndarray:
+    return centred(pose, -source_centre, -target_centre)
+
+
 def exactly_rigid(pose: np.ndarray) -> np.ndarray:
     """Rounding to single precision leaves a stretch that would be centimetres at map coordinates."""
     return make_pose(Rotation.from_matrix(pose[:3, :3]).as_matrix(), pose[:3, 3])
+
+
+def checked_pose(values: object) -> np.ndarray:
+    """A copy. Its numbers may have been rounded, so it is only nearly rigid."""
+    pose = np.array(values, float)
+    if (
+        pose.shape != (4, 4)
+        or not np.isfinite(pose).all()
+        or not np.allclose(pose[3], [0, 0, 0, 1], atol=1e-6)
+    ):
+        raise ValueError("a transform must be 4 x 4 numbers, with 0 0 0 1 as the last row")
+    if not np.allclose(pose[:3, :3] @ pose[:3, :3].T, np.eye(3), atol=1e-2) or np.linalg.det(pose) < 0:
+        raise ValueError("a transform must not scale or mirror")
+    return pose
 
 
 def random_rotation(rng: np.random.Generator) -> np.ndarray:

@@ -1,23 +1,16 @@
 """Open3D's result, with what we add to it."""
 
+from collections.abc import Callable
 from copy import deepcopy
-from functools import cached_property
-from typing import Any, NamedTuple, Self
+from functools import cached_property, partial
+from typing import Any, Self
 
 import numpy as np
 import open3d as o3d
-from scipy.spatial import KDTree
 
-from o3d_lepard.points import finite_rows
-from o3d_lepard.poses import move
+from o3d_lepard.cloud import PreparedCloud
+from o3d_lepard.scores import NO_SCORES, Scored, Scores, score
 from o3d_lepard.verdict import Verdict
-from o3d_lepard.voxels import cell_keys
-
-
-class Scores(NamedTuple):
-    fitness: float
-    inlier_rmse: float
-    pairs: np.ndarray
 
 
 class ScoredResult(o3d.pipelines.registration.RegistrationResult):
@@ -30,7 +23,7 @@ class ScoredResult(o3d.pipelines.registration.RegistrationResult):
     def __init__(
         self,
         pose: np.ndarray | None,
-        clouds: tuple[np.ndarray, np.ndarray],
+        clouds: tuple[np.ndarray, np.ndarray] | tuple[PreparedCloud, PreparedCloud],
         distance: float,
         device: str,
         threads: int,
@@ -38,9 +31,10 @@ class ScoredResult(o3d.pipelines.registration.RegistrationResult):
         """With no pose it is Open3D's empty result."""
         super().__init__()
         self.max_correspondence_distance, self.device = distance, device
-        self._scored: Scores | tuple = Scores(0.0, 0.0, np.empty((0, 2), np.int32))
+        self._scored: Scores | Callable[[], Scores] = NO_SCORES
         if pose is not None:
-            self.transformation, self._scored = pose, (*clouds, pose, distance, threads)
+            source, target = (_scored_points(cloud) for cloud in clouds)
+            self.transformation, self._scored = pose, partial(score, source, target, pose, distance, threads)
 
     @cached_property
     def fitness(self) -> float:
@@ -54,10 +48,15 @@ class ScoredResult(o3d.pipelines.registration.RegistrationResult):
     def correspondence_set(self) -> o3d.utility.Vector2iVector:
         return o3d.utility.Vector2iVector(self._scores().pairs)
 
+    @cached_property
+    def information(self) -> np.ndarray:
+        """6 x 6, for an edge of Open3D's `PoseGraph`."""
+        return self._scores().information
+
     def _scores(self) -> Scores:
         scored = self._scored
         if not isinstance(scored, Scores):
-            scored = self._scored = _evaluate(*scored)
+            scored = self._scored = scored()
         return scored
 
     # Open3D's own result does not pickle, and its copies are of the base class.
@@ -81,7 +80,8 @@ class RegistrationResult(ScoredResult):
         self,
         transformation: np.ndarray,
         verdict: Verdict,
-        clouds: tuple[np.ndarray, np.ndarray],
+        rivals: list[np.ndarray],
+        clouds: tuple[PreparedCloud, PreparedCloud],
         *,
         max_correspondence_distance: float,
         voxel_size: float,
@@ -90,7 +90,7 @@ class RegistrationResult(ScoredResult):
     ) -> None:
         super().__init__(transformation, clouds, max_correspondence_distance, device, threads)
         self.trusted, self.confidence, self.reason = verdict.trusted, verdict.confidence, verdict.reason
-        self.voxel_size = voxel_size
+        self.rivals, self.voxel_size = rivals, voxel_size
 
     def to_dict(self) -> dict[str, Any]:
         """Plain values for JSON; of the correspondences, only their number."""
@@ -99,6 +99,8 @@ class RegistrationResult(ScoredResult):
             "transformation": self.transformation.tolist(),
             **{name: getattr(self, name) for name in (*names, "voxel_size", "device")},
             "correspondences": len(self._scores().pairs),
+            "rivals": [rival.tolist() for rival in self.rivals],
+            "information": self.information.tolist(),
         }
 
     def __repr__(self) -> str:
@@ -130,23 +132,7 @@ def _restore[Result: ScoredResult](kind: type[Result], state: dict[str, Any]) ->
     return result
 
 
-def _rows_by_cell(points: np.ndarray, cell: float) -> np.ndarray:
-    """The finite rows with neighbours together, in which order a large tree is several times faster."""
-    rows = finite_rows(points)
-    return rows[np.argsort(cell_keys(points[rows] - points[rows[0]], cell))]
-
-
-def _evaluate(
-    source: np.ndarray, target: np.ndarray, pose: np.ndarray, distance: float, threads: int
-) -> Scores:
-    """As Open3D's `evaluate_registration`, but exactly repeatable, and undisturbed by NaN rows."""
-    source_rows, target_rows = (_rows_by_cell(cloud, 4 * distance) for cloud in (source, target))
-    tree = KDTree(target[target_rows], balanced_tree=False, compact_nodes=False)
-    gaps, nearest = tree.query(
-        move(source[source_rows], pose), distance_upper_bound=distance, workers=threads
-    )
-    found = np.isfinite(gaps)
-    pairs = np.c_[source_rows[found], target_rows[nearest[found]]].astype(np.int32)
-    pairs = pairs[np.argsort(pairs[:, 0])]
-    rmse = float(np.sqrt(np.square(gaps[found]).mean())) if len(pairs) else 0.0
-    return Scores(len(pairs) / len(source), rmse, pairs)
+def _scored_points(cloud: np.ndarray | PreparedCloud) -> Scored:
+    if isinstance(cloud, PreparedCloud):
+        return Scored(cloud.points, cloud.samples if cloud.is_mesh else None)
+    return Scored(cloud)

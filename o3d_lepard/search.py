@@ -9,11 +9,13 @@ import numpy as np
 from o3d_lepard.candidates import Candidate, Candidates, distinct_proposals
 from o3d_lepard.cloud import PreparedCloud
 from o3d_lepard.estimators import Estimator, PointDSC, Spectral, propose
+from o3d_lepard.guess import Guess
 from o3d_lepard.lepard import LepardMatcher
-from o3d_lepard.matchers import Matcher
+from o3d_lepard.matchers import BUDGETS, Matcher
 from o3d_lepard.matches import Look, PointMatches
 from o3d_lepard.model_file import SHIPPED_POINTDSC
 from o3d_lepard.runtime import load_runtime
+from o3d_lepard.tiles import sharpen_whole
 from o3d_lepard.verdict import Verdict, judge, rank
 
 type Effort = Literal["fast", "auto", "thorough"]
@@ -42,11 +44,13 @@ class PoseSearch:
         source: PreparedCloud,
         target: PreparedCloud,
         threads: int | None = None,
+        guess: Guess | None = None,
     ) -> None:
         """Each round after the first brings in one more of the estimators."""
         self._matcher, self._estimators, self._threads = matcher, estimators, threads
+        source, target = sharpen_whole(source, target, BUDGETS[0])
         fine_voxel, _, coarse_voxel = matcher.voxels(source, target, 1.0)
-        self.candidates = Candidates(source, target, fine_voxel, coarse_voxel)
+        self.candidates = Candidates(source, target, fine_voxel, coarse_voxel, guess)
         self.looks: list[Look] = []
 
     def rounds(
@@ -59,6 +63,8 @@ class PoseSearch:
                 if look := self._matcher.look(candidates.source, candidates.target, share, grid):
                     self.looks.append(look)
                 grid += 1
+            if number == 0 and self.looks:
+                candidates.examine_guess()
             if sum(len(look.matches.source) for look in self.looks) >= 3:
                 self._add_candidates(self._estimators[: number + 1], count)
             if ranked := rank(candidates, weights):
@@ -75,8 +81,7 @@ class PoseSearch:
         return _shipped_pointdsc(self._threads).runtime.model.card.verdict
 
     def _add_candidates(self, estimators: Sequence[Estimator], count: int) -> None:
-        pooled = zip(*(look.matches for look in self.looks), strict=True)
-        matches = PointMatches(*map(np.concatenate, pooled)).best(None)
+        matches = PointMatches.joined(look.matches for look in self.looks).best(None)
         distance = float(np.mean([look.distance for look in self.looks]))
         poses = np.concatenate([propose(estimator, matches, distance) for estimator in estimators])
         apart = max(distance, self.candidates.coarse_voxel)
@@ -84,6 +89,14 @@ class PoseSearch:
             distinct_proposals, matches, distance=distance, apart=apart, least_ratio=_LEAST_SUPPORT_RATIO
         )
         self.candidates.examine(select(poses), count, apart / 2)
+        if (guess := self.candidates.guess) and guess.within:
+            # The best poses overall stay, since they may outdo all that are allowed.
+            possible = guess.possible(matches, distance)
+            if len(possible.source) >= 3:
+                near = distinct_proposals(
+                    possible, propose(estimators[-1], possible, distance), distance, apart, 0
+                )
+                self.candidates.examine((own for own in near if guess.allows(own.pose)), count, apart / 2)
         # A lead means nothing unless rivals were looked for, and other estimators need not look.
         have_looked = len(poses) > 1 and all(isinstance(e, Spectral | PointDSC) for e in estimators)
         if len(poses) and not have_looked:

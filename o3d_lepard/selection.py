@@ -14,7 +14,7 @@ from o3d_lepard.errors import CloudError
 from o3d_lepard.matchers import BUDGETS
 from o3d_lepard.matches import PointMatches
 from o3d_lepard.parallel import both
-from o3d_lepard.poses import exactly_rigid, make_pose
+from o3d_lepard.poses import centred, exactly_rigid, make_pose, uncentred
 from o3d_lepard.runtime import Runtime
 from o3d_lepard.surface import shared_voxels
 from o3d_lepard.verdict import judge, rank
@@ -108,14 +108,11 @@ class _Overlap:
     ) -> tuple[list[np.ndarray], bool]:
         """All the poses so far after a short ICP, the best first, and whether that one is trusted."""
         here, there = self.candidates.source.surface.centre, self.candidates.target.surface.centre
-        centred = (
-            Proposal(make_pose(shift=-there) @ pose @ make_pose(shift=here), probes - here)
-            for pose, probes in proposals
-        )
-        self.candidates.examine(centred, len(proposals), distance)
+        moved = (Proposal(centred(pose, here, there), probes - here) for pose, probes in proposals)
+        self.candidates.examine(moved, len(proposals), distance)
         self.candidates.count_votes(
             matches._replace(source=matches.source - here, target=matches.target - there), distance
         )
         ranked = rank(self.candidates, self.weights)
-        poses = [make_pose(shift=there) @ c.pose @ make_pose(shift=-here) for c in ranked]
+        poses = [uncentred(candidate.pose, here, there) for candidate in ranked]
         return poses, judge(ranked, self.weights).trusted

@@ -27,13 +27,27 @@ def grid_rotation(grid: int) -> np.ndarray:
 class Surface:
     """Evenly thinned `points`, relative to `centre`, from finite N x 3 points that do not all coincide."""
 
-    def __init__(self, points: np.ndarray) -> None:
+    def __init__(self, points: np.ndarray, voxel: float | None = None) -> None:
+        """By default the voxel size suits the cloud's own size."""
         self.centre, self.radius = _centre_and_radius(points)
         rotation = grid_rotation(0)
-        thinned, voxel = _first_thinning((rotation.T @ (points - self.centre).T).T, self.radius)
+        turned = (rotation.T @ (points - self.centre).T).T
+        thinned, self.voxel = (thin(turned, voxel), voxel) if voxel else _first_thinning(turned, self.radius)
         thinned = _without_strays(thinned, self.radius)
         self.points = thinned @ rotation.T
-        self._log_counts, self._log_voxels = _count_by_voxel(thinned, voxel)
+        self._log_counts, self._log_voxels = _count_by_voxel(thinned, self.voxel)
+
+    def count_at(self, voxel: float) -> float:
+        """About how many cells of that size the surface touches, however sparse its points are."""
+        densest = int(
+            np.searchsorted(-self._log_counts, np.log(2) - self._log_counts[0]).clip(
+                max=len(self._log_counts) - 1
+            )
+        )
+        finer = 2 * max(0, self._log_voxels[densest] - np.log(voxel))
+        return float(
+            np.exp(np.interp(np.log(voxel), self._log_voxels[densest:], self._log_counts[densest:]) + finer)
+        )
 
     def voxel_for(self, count: float) -> float:
         """The voxel size that leaves about `count` points."""

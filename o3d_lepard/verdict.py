@@ -11,10 +11,16 @@ import numpy as np
 from scipy.special import softmax
 
 from o3d_lepard.candidates import Candidate, Candidates
+from o3d_lepard.contact import Contact, can_slide, measure_self_contact
 from o3d_lepard.errors import ModelError
 
 TRUSTED_ABOVE = 0.9
-_LEAST_GRIP = 0.002  # per touching point; a plane, a sphere and a cylinder stay below it
+_LEAST_RIVAL = 0.02  # in confidence
+
+_SURE = "the matches support this pose well, and no other comes close"
+_TIED = "two poses fit about equally well"
+_SLIDES = "the shape can slide or spin, like a plane, a ball or a pipe"
+_WEAK = "no pose is well supported; the clouds may overlap too little"
 
 
 class Verdict(NamedTuple):
@@ -22,48 +28,61 @@ class Verdict(NamedTuple):
     confidence: float
     trusted: bool
     reason: str
-
-
-NO_POSE = Verdict(None, 0.0, False, "the matches give no pose; the clouds may overlap too little")
-MISMATCHED = Verdict(None, 0.0, False, "one cloud is tiny beside the other; are they in the same unit?")
+    rivals: tuple[Candidate, ...] = ()
 
 
 def evidence(candidate: Candidate) -> dict[str, float]:
-    return {
+    own = {
         "constant": 1.0,
         "support": np.log(candidate.support + 0.3),
         "proposal_support": np.log(candidate.proposal_support + 0.3),
         "lead": np.log(candidate.lead + 0.1),
         "drift": np.log(candidate.drift + 0.2),
         **{name: np.log(count + 3) for name, count in candidate.contact._asdict().items()},
+        **{name: np.log(count + 1) for name, count in candidate.context._asdict().items()},
     }
+    return own | {f"given_{name}": candidate.given * own[name] for name in ("constant", "lead", "drift")}
 
 
 def rank(candidates: Candidates, weights: Mapping[str, float]) -> list[Candidate]:
-    """The best eligible one first. Of those that ICP has led to one pose, only the best stays."""
+    """The allowed ones, the best eligible one first. Of those with one pose after ICP, the best stays."""
     kept: list[Candidate] = []
     for candidate in sorted(candidates.found, key=lambda c: (not c.eligible, -_score(c, weights))):
-        if not any(candidates.agree(better, candidate.pose) for better in kept):
+        if candidates.allows(candidate.pose) and not any(candidates.agree(k, candidate.pose) for k in kept):
             kept.append(candidate)
     return kept
 
 
 def judge(ranked: list[Candidate], weights: Mapping[str, float]) -> Verdict:
-    best = ranked[0]
-    confidence, *rivals, none = softmax([*(_score(candidate, weights) for candidate in ranked), 0.0]).tolist()
-    if (
-        best.contact.touching
-        and best.contact.grip < _LEAST_GRIP * best.contact.touching
-        and confidence > none
-    ):
-        return Verdict(
-            best, min(confidence, 0.5), False, "the overlap can slide or spin, like a plane or a pipe"
-        )
+    best, *others = ranked
+    confidence, *shares, none = softmax([*(_score(candidate, weights) for candidate in ranked), 0.0]).tolist()
+    # The matches may favour one of two equal fits by chance, and that must not undo the user's own pose.
+    equals = [other for other in others if other.given and _fits_as_well(other.contact, best.contact)]
+    likely = [other for other, share in zip(others, shares, strict=True) if share > _LEAST_RIVAL]
+    rivals = (*equals, *(other for other in likely if not any(other is equal for equal in equals)))
+    if can_slide(best.contact) and confidence > none:
+        return Verdict(best, min(confidence, 0.1), False, _SLIDES, rivals)
+    if equals and confidence > none:
+        return Verdict(best, min(confidence, 0.5), False, _TIED, rivals)
     if confidence > TRUSTED_ABOVE:
-        return Verdict(best, confidence, True, "the matches support this pose well, and no other comes close")
-    if sum(rivals) > none:
-        return Verdict(best, confidence, False, "another pose fits about as well")
-    return Verdict(best, confidence, False, "no pose is well supported; the clouds may overlap too little")
+        return Verdict(best, confidence, True, _SURE, rivals)
+    return Verdict(best, confidence, False, _TIED if sum(shares) > none and rivals else _WEAK, rivals)
+
+
+def explain_doubt(verdict: Verdict | None, candidates: Candidates) -> Verdict:
+    """Looks beyond the candidates for the reason that none is trusted."""
+    verdict = verdict or Verdict(None, 0.0, False, _WEAK)
+    if any(can_slide(measure_self_contact(sheet)) for sheet in candidates.sheets):
+        return verdict._replace(confidence=min(verdict.confidence, 0.1), reason=_SLIDES)
+    best_allowed = verdict.candidate.support if verdict.candidate else 0
+    if any(c.support > 2 * best_allowed and not candidates.allows(c.pose) for c in candidates.found):
+        return verdict._replace(reason="the pose that fits best is further from init than within allows")
+    return verdict
+
+
+def _fits_as_well(own: Contact, other: Contact) -> bool:
+    misfit, other_misfit = ((c.crossing + c.hovering + 3) / (c.flush + 3) for c in (own, other))
+    return own.flush > 0.9 * other.flush and misfit < 1.1 * other_misfit + 0.01
 
 
 def _score(candidate: Candidate, weights: Mapping[str, float]) -> float:

@@ -9,6 +9,13 @@ def cloud(points):
     return o3d.geometry.PointCloud(o3d.utility.Vector3dVector(np.array(points)))
 
 
+def cad_model():
+    mesh = o3d.geometry.TriangleMesh.create_box(3, 2, 0.3)
+    for size, corner in [((0.5, 0.8, 1), (0.2, 0.1, 0.3)), ((1.2, 0.3, 0.5), (1.5, 1.4, 0.3))]:
+        mesh += o3d.geometry.TriangleMesh.create_box(*size).translate(corner)
+    return mesh
+
+
 def gap(points, pose, other):
     """The RMS distance between where two poses put the points, by Open3D's arithmetic."""
     a, b = (np.asarray(cloud(points).transform(p).points) for p in (pose, other))

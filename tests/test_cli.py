@@ -42,6 +42,26 @@ def test_register_prints_json_and_writes_the_moved_source(folder, room, room_res
     np.testing.assert_array_equal(written.intensity.numpy()[:, 0], np.arange(len(room[0])))
 
 
+def test_a_saved_pose_is_exact_and_serves_as_init(folder, room_result):
+    done = run_command("register", "a.ply", "b.ply", "--pose", "pose.txt", "--picture", "a.png", cwd=folder)
+    assert (done.returncode, done.stderr) == (0, "")
+    assert f"Overlap: {room_result.fitness:.0%}" in done.stdout
+    np.testing.assert_array_equal(np.loadtxt(folder / "pose.txt"), room_result.transformation)
+    assert Image.open(folder / "a.png").size == (1280, 500)
+    done = run_command(
+        *["register", "a.ply", "b.ply", "--json", "--init", "pose.txt", "--within", "0", "0"], cwd=folder
+    )
+    np.testing.assert_allclose(json.loads(done.stdout)["transformation"], room_result.transformation)
+
+
+def test_show_without_a_display_is_refused(folder, monkeypatch):
+    for name in ("DISPLAY", "WAYLAND_DISPLAY"):
+        monkeypatch.delenv(name, raising=False)
+    done = run_command("register", "a.ply", "b.ply", "--show", cwd=folder)
+    assert done.returncode == 2
+    assert "needs a display" in done.stderr
+
+
 def test_an_unsure_pose_exits_with_3(folder, rng):
     np.save(folder / "fog.npy", rng.uniform(-2, 2, (3000, 3)))
     done = run_command("register", "fog.npy", "b.ply", cwd=folder)
@@ -54,7 +74,10 @@ def test_an_unsure_pose_exits_with_3(folder, rng):
     [
         ("register none.ply b.ply", "no file none.ply"),
         ("register a.ply b.ply -o b.ply", "also an input"),
-        ("register a.ply b.ply -o out.las", "written as .ply"),
+        ("register a.ply b.ply -o out.stl", "written as .ply"),
+        ("register a.ply b.ply -o out.txt --pose out.txt", "two outputs"),
+        ("register a.ply b.ply --picture out.jpg", "written as .png"),
+        ("register a.ply b.ply --init pairs.json", "cannot read the pose pairs.json"),
         ("register a.ply b.ply -o none/out.ply", "no folder none"),
         ("register a.ply b.ply --matcher a.ply", "not an o3d-lepard model"),
         ("evaluate none", "neither pairs.json"),

@@ -5,7 +5,8 @@ from helpers import cloud
 
 from o3d_lepard import CloudError, read_cloud
 from o3d_lepard.atomic import replacing
-from o3d_lepard.files import read_columns, write_moved
+from o3d_lepard.files import read_scan, write_moved
+from o3d_lepard.poses import make_pose, random_rotation
 
 FORMS = [
     ("a.ply", {}),
@@ -48,13 +49,22 @@ property float y
 property float z
 end_header
 """
+FACE = "element face 1\nproperty list uchar int corners\n"
 PCD = "FIELDS {}\nSIZE {}\nTYPE {}\nWIDTH 2\nHEIGHT 1\nDATA {}\n"
 
 
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("a.las", "LASF", "only .ply, .pcd and .npy"),
+        ("a.rcp", "abc", "the supported files are"),
+        ("a.las", "LASF", "cut short"),
+        ("a.e57", "ASTM-E57", "cut short"),
+        ("a.stl", "solid a", "cut short"),
+        ("a.bin", "a" * 18, "cut short"),
+        ("a.bin", "a" * 32, "no KITTI sweep"),
+        ("a.obj", "v 0 0 0\nv 1 0 0\nf 1 2 3", "damaged|vertices that it does not have"),
+        ("a.ply", PLY.format(1).replace("end", f"{FACE}end") + "1 2 3\n3 0 1 2", "vertices that it does not"),
+        ("a.ply", PLY.format(1).replace("end", f"{FACE}end") + "1 2 3\n3 0 0", "cut short"),
         ("a.ply", "", "is empty"),
         ("a.ply", "1 2 3", "no header"),
         ("a.ply", PLY.format(0), "no points"),
@@ -73,12 +83,11 @@ PCD = "FIELDS {}\nSIZE {}\nTYPE {}\nWIDTH 2\nHEIGHT 1\nDATA {}\n"
 )
 def test_bad_files_are_named_with_the_cause(tmp_path, name, content, cause):
     (tmp_path / name).write_text(content)
-    with pytest.raises(CloudError, match=f"{name}.*{cause}"):
+    with pytest.raises(CloudError, match=f"{name}.*({cause})"):
         read_cloud(tmp_path / name)
 
 
 ROWS = [(1, 2, 3), (4, 5, 6)]
-FACE = "element face 1\nproperty list uchar int corners\n"
 
 
 @pytest.mark.parametrize(
@@ -118,15 +127,68 @@ def test_a_moved_cloud_keeps_every_attribute(tmp_path, encoding):
     text = "\n".join(" ".join(map(str, row)) for row in rows.tolist()).encode()
     header = PCD.format(" ".join(kinds), sizes, types, encoding).encode()
     (tmp_path / "a.pcd").write_bytes(header + (text if encoding == "ascii" else rows.tobytes()))
-    write_moved(read_columns(tmp_path / "a.pcd"), np.eye(4), tmp_path / "b.ply")
-    written = {name: values[0].item() for name, values in read_columns(tmp_path / "b.ply").items()}
+    write_moved(read_scan(tmp_path / "a.pcd"), np.eye(4), tmp_path / "b.ply")
+    written = {name: values[0].item() for name, values in read_scan(tmp_path / "b.ply").columns.items()}
     assert (written.pop("stamp_high") << 32) + written.pop("stamp_low") == 2**60 + 1
     assert written == {"x": 1, "y": 2, "z": 3, "ring": 65535, "label": 2**32 - 1, "flag": -5}
 
 
+@pytest.mark.parametrize(
+    "arrange",
+    [
+        lambda points: np.c_[points, points[:, 0]],
+        lambda points: points.reshape(5, 10, 3),
+        lambda points: np.rec.fromarrays(points.T[::-1], names="Z,Y,X"),
+    ],
+)
+def test_arrays_of_other_shapes(tmp_path, rng, arrange):
+    points = rng.normal(size=(50, 3))
+    np.save(tmp_path / "a.npy", arrange(points))
+    np.testing.assert_array_equal(read_cloud(tmp_path / "a.npy").points, points)
+
+
+@pytest.mark.parametrize("width", [4, 5])
+def test_a_sweep_is_read_with_its_own_width(tmp_path, rng, width):
+    rows = np.float32(np.c_[rng.normal(0, 9, (200, 3)), rng.random(200), rng.integers(32, size=200)])
+    rows[:, :width].tofile(tmp_path / "a.BIN")
+    np.testing.assert_array_equal(read_cloud(tmp_path / "a.BIN").points, rows[:, :3])
+    np.float64(rows[:, :width]).tofile(tmp_path / "a.BIN")
+    with pytest.raises(CloudError, match="no KITTI sweep"):
+        read_cloud(tmp_path / "a.BIN")
+
+
+def test_a_file_past_the_limit_is_refused_unread(tmp_path):
+    with (tmp_path / "a.ply").open("w") as file:
+        file.write(PLY.format(200_000_001).replace("ascii", "binary_little_endian"))
+        file.truncate(13 * 200_000_001)  # a hole, which takes no space
+    with pytest.raises(CloudError, match="limit is 200,000,000"):
+        read_cloud(tmp_path / "a.ply")
+
+
+@pytest.mark.parametrize("suffix", [".ply", ".pcd", ".las", ".laz", ".csv", ".xyz"])
+def test_every_written_format_keeps_precision_and_attributes(tmp_path, rng, suffix):
+    scan = o3d.t.geometry.PointCloud(o3d.core.Tensor(rng.normal(0, 9, (50, 3))))
+    scan.point.colors = o3d.core.Tensor(rng.integers(256, size=(50, 3), dtype=np.uint8))
+    scan.point.normals = o3d.core.Tensor(np.float32(np.eye(3)[rng.integers(3, size=50)]))
+    scan.point.intensity = o3d.core.Tensor(rng.random((50, 1), np.float32))
+    o3d.t.io.write_point_cloud(tmp_path / "a.ply", scan)
+    pose, path = make_pose(random_rotation(rng), (4.5e5, 5.4e6, 0)), tmp_path / f"b{suffix}"
+    write_moved(read_scan(tmp_path / "a.ply"), pose, path)
+    found, wanted = read_cloud(path), scan.to_legacy().transform(pose)
+    for name in ("points", "normals", "colors"):
+        np.testing.assert_allclose(getattr(found, name), getattr(wanted, name), atol=1e-6, rtol=0)
+    intensity = read_scan(path).columns["intensity_value" if "la" in suffix else "intensity"]
+    np.testing.assert_array_equal(intensity, scan.point.intensity.numpy()[:, 0])
+    if suffix in (".ply", ".pcd", ".xyz"):
+        theirs = (
+            o3d.io.read_point_cloud(path) if suffix == ".xyz" else o3d.t.io.read_point_cloud(path).to_legacy()
+        )
+        np.testing.assert_array_equal(theirs.points, found.points)
+
+
 def test_a_pickle_is_never_loaded(tmp_path):
     np.save(tmp_path / "a.npy", np.array([{}], object))
-    with pytest.raises(CloudError, match="allow_pickle"):
+    with pytest.raises(CloudError, match="no plain array"):
         read_cloud(tmp_path / "a.npy")
 
 

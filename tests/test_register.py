@@ -4,7 +4,7 @@ import pickle
 import numpy as np
 import open3d as o3d
 import pytest
-from helpers import cloud, gap
+from helpers import cad_model, cloud, gap
 
 import o3d_lepard
 from o3d_lepard.lightning_modules.scenes.pairs import endless_pairs
@@ -92,9 +92,7 @@ def test_every_kind_of_input_gives_the_same_pose(room, room_result, tmp_path):
 
 @pytest.mark.parametrize("as_tensor", [False, True])
 def test_a_mesh_counts_with_its_faces(as_tensor, rng):
-    mesh = o3d.geometry.TriangleMesh.create_box(3, 2, 0.3)
-    for size, corner in [((0.5, 0.8, 1), (0.2, 0.1, 0.3)), ((1.2, 0.3, 0.5), (1.5, 1.4, 0.3))]:
-        mesh += o3d.geometry.TriangleMesh.create_box(*size).translate(corner)
+    mesh = cad_model()
     o3d.utility.random.seed(0)
     pose = make_pose(random_rotation(rng), (1, 2, 3))
     scan = move(np.asarray(mesh.sample_points_uniformly(9000).points), pose)

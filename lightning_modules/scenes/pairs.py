@@ -18,6 +18,7 @@ SCENES = {"room": scan_room, "street": scan_street, "object": scan_object}
 _FEWEST_POINTS = 1500
 _LEAST_OVERLAP = 0.1
 _LEAST_AREA_RATIO = 0.08
+_SPARSE_SHARE = 0.15  # of the pairs that overlap well
 
 
 class ScanPair(NamedTuple):
@@ -50,6 +51,12 @@ def scene_pairs(rng: np.random.Generator, scene: str, most: int = 8) -> list[Sca
 def endless_pairs(
     rng: np.random.Generator, odds: Mapping[str, float], per_scene: int = 8
 ) -> Iterator[ScanPair]:
-    """Pairs from ever new scenes, whose kinds are drawn by `odds`."""
+    """Pairs from ever new scenes, whose kinds are drawn by `odds`. In some, one scan is very sparse."""
+    dice = Dice(rng)
     while True:
-        yield from scene_pairs(rng, Dice(rng).pick(list(odds), list(odds.values())), per_scene)
+        for pair in scene_pairs(rng, dice.pick(list(odds), list(odds.values())), per_scene):
+            if pair.overlap > 0.25 and dice.chance(_SPARSE_SHARE):
+                side = dice.pick(["source", "target"])
+                yield pair._replace(**{side: rng.choice(getattr(pair, side), int(dice.scale(600, 2500)))})
+            else:
+                yield pair

@@ -1,5 +1,7 @@
 """Streets from town to countryside, seen by a LiDAR on a vehicle."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from o3d_lepard.lightning_modules.scenes.dice import Dice
@@ -10,17 +12,18 @@ from o3d_lepard.lightning_modules.scenes.sensors import Lidar
 from o3d_lepard.lightning_modules.scenes.wear import Waves, worn
 
 _HALF_LENGTH = 90
+_BEAMS = 16, 32, 64, 64
 
 
 def scan_street(dice: Dice, count: int = 5) -> list[np.ndarray]:
     """Scans of one new street, in the street's frame."""
     solids, hills = _build_street(dice), Waves(dice, 70, dice.scale(0.1, 2.5))
     elevations = dice.between(-0.5, -0.25), dice.between(0.03, 0.4)
-    lidar = Lidar(dice.pick([16, 32, 64, 64]), elevations, dice.between(35, 90), 0.02, foliage_noise=0.25)
-    height = dice.between(0.8, 2.2)
-    sweeps = [
-        lidar.scan(dice, solids, np.array([dice.around(20), dice.around(2), height])) for _ in range(count)
-    ]
+    lidar = Lidar(dice.pick(_BEAMS), elevations, dice.between(35, 90), 0.02, foliage_noise=0.25)
+    height, sweeps, mixed = dice.between(0.8, 2.2), [], dice.chance(0.4)
+    for _ in range(count):
+        lidar = replace(lidar, beams=dice.pick(_BEAMS)) if mixed else lidar
+        sweeps.append(lidar.scan(dice, solids, np.array([dice.around(20), dice.around(2), height])))
     return [worn(dice, points + hills(points), 8) for points in sweeps]
 
 

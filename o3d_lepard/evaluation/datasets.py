@@ -9,6 +9,7 @@ import numpy as np
 
 from o3d_lepard.errors import InputError
 from o3d_lepard.files import SUFFIXES
+from o3d_lepard.poses import checked_pose
 
 
 class KnownPair(NamedTuple):
@@ -47,7 +48,9 @@ def _listed_pairs(listing: Path) -> list[KnownPair]:
     try:
         for number, entry in enumerate(json.loads(listing.read_bytes()), 1):
             place = f", entry {number}"
-            pairs.append(KnownPair(scan(entry["source"]), scan(entry["target"]), _rigid(entry["transform"])))
+            pairs.append(
+                KnownPair(scan(entry["source"]), scan(entry["target"]), checked_pose(entry["transform"]))
+            )
     except (KeyError, TypeError) as error:
         raise InputError(
             f"{listing}{place}: expected a list of objects with source, target and transform"
@@ -76,19 +79,6 @@ def _records(path: Path, size: int) -> dict[tuple[int, int], np.ndarray]:
         records = {
             (int(r[0]), int(r[1])): r[3:].reshape(size, size) for r in numbers.reshape(-1, 3 + size**2)
         }
-        return {pair: _rigid(matrix) if size == 4 else matrix for pair, matrix in records.items()}
+        return {pair: checked_pose(matrix) if size == 4 else matrix for pair, matrix in records.items()}
     except (OSError, ValueError) as error:
         raise InputError(f"cannot read {path}: {error}") from error
-
-
-def _rigid(values: object) -> np.ndarray:
-    pose = np.array(values, float)
-    if (
-        pose.shape != (4, 4)
-        or not np.isfinite(pose).all()
-        or not np.allclose(pose[3], [0, 0, 0, 1], atol=1e-6)
-    ):
-        raise ValueError("a transform must be 4 x 4 numbers, with 0 0 0 1 as the last row")
-    if not np.allclose(pose[:3, :3] @ pose[:3, :3].T, np.eye(3), atol=1e-2) or np.linalg.det(pose) < 0:
-        raise ValueError("a transform scales or mirrors the scan")
-    return pose

@@ -1,78 +1,112 @@
 """Reading and writing clouds.
 
-Open3D's readers fill a cut or odd file with junk, without a word, so the formats are parsed here.
+Open3D's readers fill a cut or odd file with junk, without a word, so none of them is used.
 """
 
 import os
+from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import open3d as o3d
 
 from o3d_lepard.atomic import check_output, replacing
 from o3d_lepard.errors import CloudError, InputError
-from o3d_lepard.files.columns import COLOURS, NORMALS, POSITIONS, Columns, stacked
-from o3d_lepard.files.pcd import read_pcd
-from o3d_lepard.files.ply import read_ply, write_ply
-from o3d_lepard.points import as_points
+from o3d_lepard.files.columns import COLOURS, NORMALS, POSITIONS, Scan, full_colour, stacked
 from o3d_lepard.poses import move
 
-_READERS = {
-    ".ply": read_ply,
-    ".pcd": read_pcd,
-    ".npy": lambda file: dict(zip(POSITIONS, as_points(np.load(file, allow_pickle=False)).T, strict=True)),
+_MOST_BYTES = 32 << 30
+# The module for each suffix. It is imported on demand, since some of their libraries are slow to load.
+_FORMATS = {
+    ".ply": "ply",
+    ".pcd": "pcd",
+    ".e57": "e57",
+    ".bin": "kitti",
+    ".npy": "npy",
+    **dict.fromkeys((".las", ".laz"), "las"),
+    **dict.fromkeys((".obj", ".stl", ".off", ".glb", ".gltf"), "meshes"),
+    **dict.fromkeys((".xyz", ".xyzn", ".xyzrgb", ".pts", ".asc", ".txt", ".csv", ".tsv"), "text"),
 }
-SUFFIXES = tuple(_READERS)
+SUFFIXES = tuple(_FORMATS)
+_WRITTEN = ".ply", ".pcd", ".las", ".laz", ".xyz", ".asc", ".txt", ".csv"
+
+
+class MeshVertices(o3d.geometry.PointCloud):
+    """A cloud that remembers the faces between its points, so that `register` can use them."""
+
+    triangles: np.ndarray
+    vertex_count: int
 
 
 def read_cloud(path: str | os.PathLike[str]) -> o3d.geometry.PointCloud:
-    """A PLY, PCD or NumPy (.npy) file as an Open3D cloud. Raises `CloudError` if it cannot be read whole."""
-    columns = read_columns(Path(path))
-    cloud = o3d.geometry.PointCloud(o3d.utility.Vector3dVector(stacked(columns, POSITIONS)))
-    if columns.keys() >= set(NORMALS):
+    """A scan or mesh file as an Open3D cloud. Raises `CloudError` if it cannot be read whole."""
+    scan = read_scan(Path(path))
+    points, columns = o3d.utility.Vector3dVector(scan.points), scan.columns
+    if scan.triangles is None:
+        cloud = o3d.geometry.PointCloud(points)
+    else:
+        cloud = MeshVertices(points)
+        cloud.triangles, cloud.vertex_count = scan.triangles, len(points)
+    if scan.has(NORMALS):
         cloud.normals = o3d.utility.Vector3dVector(stacked(columns, NORMALS))
-    if columns.keys() >= set(COLOURS):
-        colours = stacked(columns, COLOURS)
-        # Writers choose the range freely, whatever the type.
-        in_bytes = columns["red"].dtype.kind != "f" or colours.max() > 1
-        cloud.colors = o3d.utility.Vector3dVector(
-            colours / (65535 if colours.max() > 255 else 255 if in_bytes else 1)
-        )
+    if scan.has(COLOURS):
+        cloud.colors = o3d.utility.Vector3dVector(stacked(columns, COLOURS) / full_colour(columns))
     return cloud
 
 
-def read_columns(path: Path) -> Columns:
+def read_scan(given: Path) -> Scan:
     """Every attribute of every point, in the file's own types."""
+    path, number = split_scan_number(given)
     if not path.is_file():
         raise CloudError(f"{path} is a folder" if path.is_dir() else f"there is no file {path}")
-    if (suffix := path.suffix.lower()) not in _READERS:
-        raise CloudError(f"cannot read {path}: only .ply, .pcd and .npy files are supported")
+    if path.suffix.lower() not in _FORMATS:
+        raise CloudError(f"cannot read {path}: the supported files are {' '.join(SUFFIXES)}")
     try:
-        if not path.stat().st_size:
-            raise ValueError("it is empty")
-        with path.open("rb") as file:
-            columns = _READERS[suffix](file)
-        if not columns.keys() >= set(POSITIONS):
+        if not 0 < (size := path.stat().st_size) <= _MOST_BYTES:
+            raise ValueError(f"it is larger than {_MOST_BYTES >> 30} GiB" if size else "it is empty")
+        scan = _format(path, "read")(path) if number is None else _format(path, "read")(path, number)
+        if not scan.has(POSITIONS):
             raise ValueError("its points have no x, y and z")
     except (ValueError, OSError, EOFError) as error:
         raise CloudError(f"cannot read {path}: {error}") from error
     except (LookupError, TypeError) as error:
         raise CloudError(f"cannot read {path}: its header is damaged ({error})") from error
-    return columns
+    return scan
 
 
-def check_cloud_output(path: Path, *inputs: Path) -> None:
-    if path.suffix.lower() != ".ply":
-        raise InputError(f"cannot write {path}: the aligned cloud is written as .ply")
-    check_output(path, *inputs)
+def split_scan_number(path: Path) -> tuple[Path, int | None]:
+    """`site.e57#2` names the second scan in site.e57."""
+    name, _, number = path.name.rpartition("#")
+    if name.lower().endswith(".e57") and number.isdecimal():
+        return path.with_name(name), int(number)
+    return path, None
 
 
-def write_moved(columns: Columns, pose: np.ndarray, path: Path) -> None:
-    """As binary PLY with all attributes. Positions get double precision, which map coordinates need."""
+def check_cloud_output(path: Path, scan: Scan) -> None:
+    if scan.triangles is not None and path.suffix.lower() != ".ply":
+        raise InputError(f"cannot write {path}: a mesh is written as .ply, which keeps its faces")
+    if path.suffix.lower() not in _WRITTEN:
+        raise InputError(f"cannot write {path}: a cloud is written as {' '.join(_WRITTEN)}")
+    check_output(path)
+
+
+def write_moved(scan: Scan, pose: np.ndarray, path: Path) -> None:
+    """With all attributes. Positions get double precision, which map coordinates need."""
     with np.errstate(invalid="ignore", over="ignore"):
-        moved = dict(zip(POSITIONS, move(stacked(columns, POSITIONS), pose).T, strict=True))
-        if columns.keys() >= set(NORMALS):
-            normals = (stacked(columns, NORMALS) @ pose[:3, :3].T).astype(np.result_type(columns["nx"], "f4"))
-            moved |= dict(zip(NORMALS, normals.T, strict=True))
-    with replacing(path) as draft, draft.open("wb") as file:
-        write_ply(columns | moved, file)
+        moved = dict(zip(POSITIONS, move(scan.points, pose).T, strict=True))
+        if scan.has(NORMALS):
+            normals = stacked(scan.columns, NORMALS) @ pose[:3, :3].T
+            moved |= dict(
+                zip(NORMALS, normals.astype(np.result_type(scan.columns["nx"], "f4")).T, strict=True)
+            )
+    try:
+        with replacing(path) as draft:
+            _format(path, "write")(scan._replace(columns=scan.columns | moved), draft)
+    except ValueError as error:
+        raise InputError(f"cannot write {path}: {error}") from error
+
+
+def _format(path: Path, action: str) -> Callable[..., Any]:
+    return getattr(import_module(f"{__name__}.{_FORMATS[path.suffix.lower()]}"), action)

@@ -1,21 +1,22 @@
 """The points of a PCD file, the Point Cloud Library's format."""
 
 import struct
+from pathlib import Path
 from typing import BinaryIO
 
 import lzf
 import numpy as np
 
-from o3d_lepard.files.columns import (
-    COLOURS,
-    Columns,
+from o3d_lepard.files.columns import COLOURS, NORMALS, Columns, Scan, check_count, colours_up_to, full_colour
+from o3d_lepard.files.rows import (
     bytes_left,
-    check_count,
     check_ends,
+    one_word,
     read_binary_rows,
     read_header,
     read_text_rows,
     row_type,
+    write_binary_rows,
 )
 
 _PADDING = "_"
@@ -23,7 +24,34 @@ _MOST_VALUES = 10_000  # per point
 _MOST_EXPANSION = 90  # of LZF
 
 
-def read_pcd(file: BinaryIO) -> Columns:
+def read(path: Path) -> Scan:
+    with path.open("rb") as file:
+        return Scan(_read_columns(file))
+
+
+def write(scan: Scan, path: Path) -> None:
+    columns = {f"normal_{n[1]}" if n in NORMALS else one_word(n): own for n, own in scan.columns.items()}
+    if scan.has(COLOURS) and full_colour(columns) == 255:  # others stay three fields, which keeps their depth
+        red, green, blue = (own.astype("<u4") for own in colours_up_to(255, columns).values())
+        columns = {name: own for name, own in columns.items() if name not in COLOURS}
+        columns["rgb"] = (red << 16 | green << 8 | blue).view("<f4")
+    header = {
+        "VERSION": [0.7],
+        "FIELDS": columns,
+        "SIZE": [own.itemsize for own in columns.values()],
+        "TYPE": [own.dtype.kind.upper() for own in columns.values()],
+        "COUNT": [1] * len(columns),
+        "WIDTH": [len(columns["x"])],
+        "HEIGHT": [1],
+        "VIEWPOINT": [0, 0, 0, 1, 0, 0, 0],
+        "POINTS": [len(columns["x"])],
+        "DATA": ["binary"],
+    }
+    with path.open("wb") as file:
+        write_binary_rows((" ".join(map(str, [key, *words])) for key, words in header.items()), columns, file)
+
+
+def _read_columns(file: BinaryIO) -> Columns:
     header = {words[0]: words[1:] for words in read_header(file, "DATA")}
     names, encoding = header["fields"], header["data"][0].lower()
     counts = [int(count) for count in header.get("count", ["1"] * len(names))]
@@ -45,10 +73,11 @@ def read_pcd(file: BinaryIO) -> Columns:
     )
     match encoding:
         case "ascii":
-            columns = read_text_rows(file, row, points, is_last=True)
+            columns = read_text_rows(file, row, points)
+            check_ends(file, is_text=True)
         case "binary":
             columns = read_binary_rows(file, row, points)
-            check_ends(file, 0)
+            check_ends(file, is_text=False)
         case "binary_compressed":
             columns = _read_compressed(file, row, counts, points)
         case _:

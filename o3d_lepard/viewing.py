@@ -1,0 +1,91 @@
+"""Shows a registered pair: as a picture, which needs no display, or in Open3D's viewer."""
+
+import os
+import sys
+from pathlib import Path
+
+import numpy as np
+import open3d as o3d
+from PIL import Image, ImageDraw, ImageFont
+from scipy.spatial.transform import Rotation
+
+from o3d_lepard.atomic import check_output, replacing
+from o3d_lepard.cloud import PreparedCloud
+from o3d_lepard.errors import InputError
+from o3d_lepard.poses import centred, move
+from o3d_lepard.sheet import Sheet
+
+_PANEL = 640, 500
+_MARGIN = 44
+_OVERSAMPLING = 2
+_SOURCE_COLOUR, _TARGET_COLOUR = (255, 170, 30), (40, 140, 235)
+_VIEW = Rotation.from_euler("zx", [20, -58], degrees=True).as_matrix()  # from above and aside, if z is up
+
+
+def check_picture_output(path: Path) -> None:
+    if path.suffix.lower() != ".png":
+        raise InputError(f"cannot write {path}: the picture is written as .png")
+    check_output(path)
+
+
+def check_display() -> None:
+    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        raise InputError("--show needs a display, and there is none; --picture out.png works without")
+
+
+def draw_before_and_after(source: PreparedCloud, target: PreparedCloud, pose: np.ndarray, path: Path) -> None:
+    before, fixed = _placed(source, np.eye(4), target), target.surface.points
+    gap, reach = np.linalg.norm(before.mean(0)), 3 * (source.surface.radius + target.surface.radius)
+    title = "Before"
+    if gap > reach:  # both would shrink to dots
+        before, title = before - before.mean(0) * (1 - reach / gap), f"Before (drawn closer: {gap:.3g} apart)"
+    spacing = max(cloud.surface.voxel_for(9000) for cloud in (source, target))
+    picture = Image.new("RGB", (2 * _PANEL[0], _PANEL[1]))
+    for column, (text, placed) in enumerate({title: before, "After": _placed(source, pose, target)}.items()):
+        panel = _panel(placed @ _VIEW.T, fixed @ _VIEW.T, spacing)
+        ImageDraw.Draw(panel).text((16, 10), text, "black", ImageFont.load_default(24))
+        picture.paste(panel, (column * _PANEL[0], 0))
+    with replacing(path) as draft:
+        picture.save(draft, "PNG")
+
+
+def show(source: PreparedCloud, target: PreparedCloud, pose: np.ndarray) -> None:
+    """Returns when the window is closed."""
+    viewer = o3d.visualization.Visualizer()
+    if not viewer.create_window("o3d-lepard: source (orange) on target (blue)"):
+        raise InputError("Open3D cannot open a window on this display; --picture out.png works without")
+    for points, colour in (
+        (_placed(source, pose, target), _SOURCE_COLOUR),
+        (target.surface.points, _TARGET_COLOUR),
+    ):
+        cloud = o3d.geometry.PointCloud(o3d.utility.Vector3dVector(points))
+        cloud.estimate_normals()
+        viewer.add_geometry(cloud.paint_uniform_color(np.divide(colour, 255)))
+    viewer.run()
+    viewer.destroy_window()
+
+
+def _placed(source: PreparedCloud, pose: np.ndarray, target: PreparedCloud) -> np.ndarray:
+    """The source's surface about the target's centre, since drawing has no digits for map coordinates."""
+    return move(source.surface.points, centred(pose, source.surface.centre, target.surface.centre))
+
+
+def _panel(source: np.ndarray, target: np.ndarray, spacing: float) -> Image.Image:
+    """Shaded dots, seen from +z and drawn from far to near."""
+    sheets = Sheet(source, spacing), Sheet(target, spacing)
+    points = np.concatenate([sheet.points for sheet in sheets]) * (1, -1, 1)
+    colours = np.concatenate(
+        [
+            np.outer(0.45 + 0.55 * np.abs(sheet.normals @ (0.36, 0.48, 0.8)), colour)
+            for sheet, colour in zip(sheets, (_SOURCE_COLOUR, _TARGET_COLOUR), strict=True)
+        ]
+    ).astype(int)
+    size = np.multiply(_PANEL, _OVERSAMPLING)
+    low, high = np.percentile(points[:, :2], [0.1, 99.9], axis=0)
+    zoom = ((size - 2 * _MARGIN * _OVERSAMPLING) / np.maximum(high - low, spacing)).min()
+    pixels = (points[:, :2] - (low + high) / 2) * zoom + size / 2
+    panel = Image.new("RGB", tuple(size), "white")
+    pen = ImageDraw.Draw(panel)
+    for index in np.argsort(points[:, 2]):
+        pen.circle(pixels[index].tolist(), max(0.55 * zoom * spacing, _OVERSAMPLING), tuple(colours[index]))
+    return panel.reduce(_OVERSAMPLING)
