@@ -5,7 +5,7 @@ A Lepard's verdict is for its own matches. PointDSC's is for any other matcher's
 
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import islice, pairwise
+from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -17,22 +17,20 @@ from scipy.special import logsumexp
 
 from o3d_lepard.candidates import Candidates
 from o3d_lepard.cloud import prepare
-from o3d_lepard.lightning_modules.scenes.dice import Dice
-from o3d_lepard.lightning_modules.scenes.pairs import endless_pairs
+from o3d_lepard.guess import Guess
+from o3d_lepard.lightning_modules.scenes.trials import endless_trials
 from o3d_lepard.matchers import load_matcher
 from o3d_lepard.model_file import LepardArchitecture, ModelFile
 from o3d_lepard.pipeline import load_estimators
-from o3d_lepard.poses import make_pose, move, random_rotation, rms_gap
+from o3d_lepard.poses import centred, move, rms_gap
 from o3d_lepard.search import ROUNDS, PoseSearch, Round
 from o3d_lepard.verdict import evidence
 from o3d_lepard.voxels import thin
 
-_SCENES = {"room": 0.6, "street": 0.15, "object": 0.25}
-_KINDS = {"related": 0.78, "unrelated": 0.12, "mirrored": 0.05, "rescaled": 0.05}
-_SEED = 3, 0  # apart from the streams of training and validation
+_STREAM = 3  # apart from those of training and validation
 _SHRINKAGE = 0.2
 _ONE_POSE_THEN_RIVALS = Round((0.8,), 1), Round((), 9)  # as from RANSAC, then as from PointDSC
-_ONLY_LEPARDS = {"support", "proposal_support"}  # other matchers' confidences have no common scale
+_ONLY_LEPARDS = {"support", "proposal_support", "matched"}  # other matchers' confidences have no common scale
 
 
 class Contest(NamedTuple):
@@ -53,18 +51,19 @@ def calibrate(path: Path, pairs: int) -> None:
     replace(model, card=replace(model.card, verdict=fit_verdict(contests))).write(path)
 
 
-def generated_contests(path: Path, threads: int | None = None) -> Iterator[list[Contest]]:
+def generated_contests(path: Path, threads: int | None = None, seed: int = 0) -> Iterator[list[Contest]]:
     """Pair by pair, without end."""
-    card, rng = ModelFile.read(path).card, np.random.default_rng(_SEED)
+    card, rng = ModelFile.read(path).card, np.random.default_rng([_STREAM, seed])
     is_lepard = isinstance(card.architecture, LepardArchitecture)
     matcher = load_matcher(path if is_lepard else "fpfh", "auto", threads)
     estimators = load_estimators("auto" if is_lepard else path, matcher, "auto", threads)
     schedule, left_out = (ROUNDS["auto"], set()) if is_lepard else (_ONE_POSE_THEN_RIVALS, _ONLY_LEPARDS)
-    for source_scan, target_scan, related in _scans(rng):
-        rotation = random_rotation(rng)
-        source, target = prepare(source_scan @ rotation), prepare(target_scan)
-        truth = make_pose(rotation, rotation @ source.surface.centre - target.surface.centre)
-        search = PoseSearch(matcher, estimators, source, target)
+    for trial in endless_trials(rng):
+        source, target = prepare(trial.source), prepare(trial.target)
+        here, there = source.surface.centre, target.surface.centre
+        truth, related = centred(trial.truth, here, there), trial.related
+        guess = Guess(np.eye(4), trial.init).centred(here, there, here)
+        search = PoseSearch(matcher, estimators, source, target, threads, guess)
         overlap, reach = _overlap(search.candidates, truth), search.candidates.coarse_voxel
         yield [
             Contest(
@@ -91,25 +90,6 @@ def fit_verdict(contests: list[Contest]) -> dict[str, float]:
         return (everything - wanted).sum() + shrinkage @ weights**2
 
     return dict(zip(names, minimize(loss, np.zeros(len(names))).x.round(4).tolist(), strict=True))
-
-
-def _scans(rng: np.random.Generator) -> Iterator[tuple[np.ndarray, np.ndarray, bool]]:
-    """Pairs that no pose aligns look alike: two scenes of one kind, or one scene mirrored or at two sizes."""
-    streams, dice = (
-        {scene: pairwise(endless_pairs(rng, {scene: 1}, per_scene=1)) for scene in _SCENES},
-        Dice(rng),
-    )
-    while True:
-        earlier, pair = next(streams[dice.pick(list(_SCENES), list(_SCENES.values()))])
-        match dice.pick(list(_KINDS), list(_KINDS.values())):
-            case "related":
-                yield pair.source, pair.target, True
-            case "unrelated":
-                yield pair.source, earlier.target, False
-            case "mirrored":
-                yield -pair.source, pair.target, False
-            case "rescaled":
-                yield pair.source * dice.scale(1.15, 1.6) ** dice.pick([-1, 1]), pair.target, False
 
 
 def _overlap(pair: Candidates, truth: np.ndarray) -> np.ndarray:

@@ -9,19 +9,16 @@ from collections.abc import Callable, Iterable
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from o3d_lepard.cloud import PreparedCloud
 from o3d_lepard.poses import make_pose, move
 from o3d_lepard.sheet import Sheet, every_nth
-from o3d_lepard.voxels import cell_keys
 
 _POLISH_POINTS = 600
 _POLISH_REACHES = np.maximum(0.8 * 0.85 ** np.arange(16), 0.35)  # in coarse voxels
-_FINAL_SPACING = 0.7  # in fine voxels
-_FINAL_POINTS = 2000
-_FINAL_STEPS = 12
 _DAMPING = 1e-4  # holds a pose still in the directions that the surfaces leave free
 _MOST_STRIDE = 8
 
+# As `Sheet.nearest`.
+type Nearest = Callable[[np.ndarray, float], tuple[np.ndarray, np.ndarray, np.ndarray]]
 # From the rows that found a partner, their heights over it, its normal in the source's frame, and the reach.
 type Weigh = Callable[[np.ndarray, np.ndarray, np.ndarray, float], np.ndarray]
 
@@ -37,36 +34,12 @@ def polish_pose(source: Sheet, target: Sheet, pose: np.ndarray, coarse_voxel: fl
         return parallel * np.square(1 - np.square(heights / reach))
 
     points = every_nth(source.points, _POLISH_POINTS)
-    return _icp(points, target, pose, _POLISH_REACHES * coarse_voxel, 0.012 * coarse_voxel, weigh)
+    return icp(points, target.nearest, pose, _POLISH_REACHES * coarse_voxel, 0.012 * coarse_voxel, weigh)
 
 
-def default_distance(fine_voxel: float) -> float:
-    return _FINAL_SPACING * fine_voxel
-
-
-def refine_pose(
-    source: PreparedCloud, target: PreparedCloud, pose: np.ndarray, fine_voxel: float, reach: float
-) -> np.ndarray:
-    """The final ICP, between the two centred surfaces. Its kernel narrows to the scans' own noise."""
-
-    def weigh(rows: np.ndarray, heights: np.ndarray, normals: np.ndarray, reach: float) -> np.ndarray:
-        noise = max(2 * np.median(np.abs(heights)), 0.01 * fine_voxel)
-        return 1 / (1 + np.square(heights / noise))
-
-    # Only the overlap is worth normals and neighbour searches.
-    cell = 5 * max(fine_voxel, reach)
-    own, other = cell_keys(move(source.surface.points, pose), cell), cell_keys(target.surface.points, cell)
-    shared = np.intersect1d(own, other)
-    if not len(shared):
-        return pose
-    points = every_nth(source.surface.points[np.isin(own, shared)], _FINAL_POINTS)
-    sheet = Sheet(target.surface.points[np.isin(other, shared)], _FINAL_SPACING * fine_voxel)
-    return _icp(points, sheet, pose, [reach] * _FINAL_STEPS, 0.005 * fine_voxel, weigh)
-
-
-def _icp(
+def icp(
     points: np.ndarray,
-    sheet: Sheet,
+    nearest: Nearest,
     pose: np.ndarray,
     reaches: Iterable[float],
     precision: float,
@@ -76,7 +49,7 @@ def _icp(
     previous, stride = np.zeros(6), 1.0
     for reach in reaches:
         moved = move(points, pose)
-        rows, offsets, normals = sheet.nearest(moved, reach)
+        rows, offsets, normals = nearest(moved, reach)
         if len(rows) < 6:
             break
         arms, centre, radius = lever_arms(moved[rows])

@@ -10,13 +10,13 @@ from o3d_lepard.cloud import CloudLike, PreparedCloud, prepare_pair
 from o3d_lepard.errors import InputError, check_distance
 from o3d_lepard.estimators import Estimator, EstimatorLike, PointDSC, Spectral, load_estimator
 from o3d_lepard.guess import Guess
-from o3d_lepard.icp import default_distance, refine_pose
 from o3d_lepard.lepard import LepardMatcher
 from o3d_lepard.matchers import Matcher, MatcherLike, load_matcher
 from o3d_lepard.matches import PointMatches
 from o3d_lepard.parallel import both, usable_cores
 from o3d_lepard.points import finite_rows
 from o3d_lepard.poses import uncentred
+from o3d_lepard.refinement import default_distance, refine_pose
 from o3d_lepard.result import RegistrationResult
 from o3d_lepard.runtime import Device, check_hardware
 from o3d_lepard.search import ROUNDS, Effort, PoseSearch

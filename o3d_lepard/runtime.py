@@ -38,8 +38,9 @@ class Runtime:
 
     def __init__(self, model: ModelFile, device: Device = "auto", threads: int | None = None) -> None:
         self.model, self.threads = model, threads or usable_cores()
-        self._sessions: dict[str, ort.InferenceSession] = {}
-        self._loading = threading.Lock()
+        # By process: a fork inherits sessions and locks, but not the threads that they wait for.
+        self._sessions: dict[tuple[int, str], ort.InferenceSession] = {}
+        self._loading: dict[int, threading.Lock] = {}
         self.device = "cpu"
         if device != "cpu":
             obstacle = _cuda_obstacle() or self._start_cuda()
@@ -48,10 +49,11 @@ class Runtime:
 
     def run(self, graph: str, inputs: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """The graph takes from `inputs` those that it names."""
-        with self._loading:
-            if graph not in self._sessions:
-                self._sessions[graph] = self._load(graph, self.device)
-        session = self._sessions[graph]
+        key = os.getpid(), graph
+        with self._loading.setdefault(key[0], threading.Lock()):
+            if key not in self._sessions:
+                self._sessions[key] = self._load(graph, self.device)
+        session = self._sessions[key]
         names = [output.name for output in session.get_outputs()]
         feed = {given.name: inputs[given.name] for given in session.get_inputs()}
         return dict(zip(names, session.run(names, feed), strict=True))
@@ -74,7 +76,7 @@ class Runtime:
             return str(error)
         finally:
             ort.set_default_logger_severity(_WARNING)
-        self._sessions["estimate"], self.device = session, "cuda"
+        self._sessions[os.getpid(), "estimate"], self.device = session, "cuda"
         return None
 
     def _load(self, graph: str, device: str) -> ort.InferenceSession:

@@ -49,6 +49,10 @@ class Surface:
             np.exp(np.interp(np.log(voxel), self._log_voxels[densest:], self._log_counts[densest:]) + finer)
         )
 
+    def fill_at(self, voxel: float) -> float:
+        """The share of those cells that hold a point."""
+        return min(1.0, len(self.points) / self.count_at(max(voxel, self.voxel)))
+
     def voxel_for(self, count: float) -> float:
         """The voxel size that leaves about `count` points."""
         return float(np.exp(np.interp(-np.log(count), -self._log_counts, self._log_voxels)))

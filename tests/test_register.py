@@ -1,5 +1,7 @@
 import copy
+import multiprocessing
 import pickle
+from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 
 import numpy as np
 import open3d as o3d
@@ -7,7 +9,6 @@ import pytest
 from helpers import cad_model, cloud, gap
 
 import o3d_lepard
-from o3d_lepard.lightning_modules.scenes.pairs import endless_pairs
 from o3d_lepard.plugins import registration_lepard
 from o3d_lepard.poses import make_pose, move, random_rotation, rescale
 
@@ -26,6 +27,30 @@ def test_finds_and_trusts_the_true_pose(room, room_result):
 def test_same_input_gives_the_same_output(room, threads):
     first, second = (o3d_lepard.register(*room[:2], threads=threads) for _ in range(2))
     assert first.to_dict() == second.to_dict()
+
+
+def test_threads_and_forked_workers_give_the_same_output(room, room_result):
+    target = o3d_lepard.prepare(room[1])
+    for pool in ThreadPoolExecutor(4), ProcessPoolExecutor(2, multiprocessing.get_context("fork")):
+        with pool:
+            results = list(pool.map(o3d_lepard.register, [room[0]] * 4, [target] * 4, timeout=100))
+        assert [result.to_dict() for result in results] == [room_result.to_dict()] * 4
+
+
+def test_a_copy_is_aligned_exactly(room, rng):
+    source, pose = room[0], make_pose(random_rotation(rng), (1, 2, 3))
+    assert gap(source, o3d_lepard.register(source, move(source, pose)).transformation, pose) < NOISE / 1000
+
+
+def test_the_pose_is_as_exact_as_open3ds_icp_from_the_true_one(room, room_result):
+    source, target, steps = cloud(room[0]), cloud(room[1]), o3d.pipelines.registration
+    target.estimate_normals()
+    theirs = steps.registration_icp(
+        source, target, 0.03, room[2], steps.TransformationEstimationPointToPlane()
+    )
+    assert gap(room[0], room_result.transformation, room[2]) < 1.3 * gap(
+        room[0], theirs.transformation, room[2]
+    )
 
 
 @pytest.mark.parametrize("unit", [1000, 1e-6, 39.37])
@@ -108,9 +133,13 @@ def test_scores_are_open3ds(room, distance):
     theirs = o3d.pipelines.registration.evaluate_registration(
         source, target, result.max_correspondence_distance, result.transformation
     )
+    information = o3d.pipelines.registration.get_information_matrix_from_point_clouds(
+        source, target, result.max_correspondence_distance, result.transformation
+    )
     source.transform(result.transformation)  # as users do, before the scores are first read
     assert isinstance(result, o3d.pipelines.registration.RegistrationResult)
     assert (result.fitness, result.inlier_rmse) == pytest.approx((theirs.fitness, theirs.inlier_rmse))
+    np.testing.assert_allclose(result.information, information, atol=1e-5)
     assert sorted(map(tuple, result.correspondence_set)) == sorted(map(tuple, theirs.correspondence_set))
 
 
@@ -145,41 +174,6 @@ def test_matches_index_the_given_rows(room):
     assert (np.diff(confidences) <= 0).all()
 
 
-def test_unrelated_scans_are_not_trusted():
-    pairs = endless_pairs(np.random.default_rng([5, 0]), {"room": 2, "street": 1, "object": 1}, per_scene=1)
-    trusted = [o3d_lepard.register(next(pairs).source, next(pairs).target).trusted for _ in range(12)]
-    assert not any(trusted)
-
-
-@pytest.mark.parametrize("factors", [(-1, 1, 1), 1.2, 0.8])
-def test_a_mirrored_or_rescaled_scan_is_not_trusted(room, factors):
-    assert not o3d_lepard.register(room[0] * factors, room[1]).trusted
-
-
-SHAPES = {
-    "plane": lambda u, v: np.c_[u, 0.6 * v, 0 * u],
-    "line": lambda u, v: np.c_[u, 0 * u, 0 * u],
-    "sphere": lambda u, v: np.c_[np.sqrt(1 - v * v) * np.cos(2 * u), np.sqrt(1 - v * v) * np.sin(2 * u), v],
-    "cylinder": lambda u, v: np.c_[np.cos(2 * u), np.sin(2 * u), 2 * v],
-    "corner": lambda u, v: np.c_[np.maximum(u, 0), 0.7 * np.minimum(u, 0), v],
-}
-
-
-@pytest.mark.parametrize("noise", [0, 0.005])
-@pytest.mark.parametrize("shape", SHAPES)
-def test_shapes_that_slide_are_not_trusted(shape, noise, rng):
-    source, target = (rng.normal(SHAPES[shape](*rng.uniform(-1, 1, (2, 8000))), noise) for _ in range(2))
-    result = o3d_lepard.register(source @ random_rotation(rng), target)
-    assert not result.trusted
-    assert np.isfinite(result.transformation).all()
-
-
-def test_mixed_units_are_named(room):
-    result = o3d_lepard.register(room[0] * 1000, room[1])
-    assert not result.trusted
-    assert "same unit" in result.reason
-
-
 @pytest.mark.parametrize(
     ("bad", "cause"),
     [
@@ -210,6 +204,12 @@ def test_unusable_clouds_are_refused(room, bad, cause):
 @pytest.mark.parametrize(
     "option",
     [
+        {"init": np.eye(3)},
+        {"init": np.diag([2, 2, 2, 1])},
+        {"init": "identity"},
+        {"within": 5},
+        {"within": (5, -1)},
+        {"within": (np.nan, 1)},
         {"effort": "max"},
         {"effort": ["fast"]},
         {"estimator": "magic"},

@@ -145,9 +145,16 @@ class Cases:
             yield case._replace(first=change(case.first), second=change(case.second))
 
 
-KINDS = (
-    "scan_in_map", "object_in_scene", "mesh", "thousand_points", "sixteen_rings", "strays", "zero_rows", "tripod"
-)  # fmt: skip
+KINDS = [
+    Cases.scan_in_map,
+    Cases.object_in_scene,
+    Cases.mesh,
+    Cases.thousand_points,
+    Cases.sixteen_rings,
+    Cases.strays,
+    Cases.zero_rows,
+    Cases.tripod,
+]
 
 
 def run(case, rng):
@@ -164,15 +171,14 @@ def run(case, rng):
 def main(scans: Path, pairs: int = 40, only: list[str] | None = None):
     """SCANS holds 3dmatch/, kitti/ and dragon/."""
     print("| Kind | Recall | In the other order | Trusted: right, wrong | Median, s |\n" + "|---" * 5 + "|")
-    for kind in only or KINDS:
+    for kind in (kind for kind in KINDS if not only or kind.__name__ in only):
         cases = Cases(scans)
-        outcomes = [list(run(case, cases.rng)) for case in islice(getattr(cases, kind)(), pairs)]
-        right, trusted, seconds = np.array(outcomes).T
-        print(
-            f"| {kind.replace('_', ' ')} | {right[0].mean():.0%} | {right[1].mean():.0%} "
-            f"| {(trusted * right).sum():.0f}, {(trusted * (1 - right)).sum():.0f} | {np.median(seconds):.2f} |",
-            flush=True,
-        )
+        right, trusted, seconds = np.array(
+            [list(run(case, cases.rng)) for case in islice(kind(cases), pairs)]
+        ).T
+        name, counts = kind.__name__.replace("_", " "), (np.sum(trusted * own) for own in (right, 1 - right))
+        recalls = " | ".join(f"{own.mean():.0%}" for own in right)
+        print(f"| {name} | {recalls} | {', '.join(f'{n:.0f}' for n in counts)} | {np.median(seconds):.2f} |")
 
 
 if __name__ == "__main__":
