@@ -41,15 +41,25 @@ class Candidate(NamedTuple):
     contact: Contact
     eligible: bool = True  # else it is there only to cast doubt on the others
     given: bool = False  # it started from the user's pose, and not from the matches
+    expected: bool = False  # it agrees with one that did
     proposal_support: float = 0.0  # the confidence of the matches that it explains, per look
     support: float = 0.0
     lead: float = 1.0  # its support over the best candidate's
+    stretch: float = 0.0  # how much wider its matches are spread in one cloud than in the other
     context: Context = Context()
 
 
 def votes(matches: PointMatches, pose: np.ndarray, distance: float) -> np.ndarray:
     """By match, for one pose or a stack of them."""
     return matches.confidence * np.maximum(1 - matches.squared_misses(pose) / distance**2, 0)
+
+
+def _stretches(matches: PointMatches, weights: np.ndarray) -> np.ndarray:
+    """For each row of weights, how far the logarithms of the two ends' spreads differ."""
+    shares = (weights + 1e-9) / (weights + 1e-9).sum(-1, keepdims=True)
+    source, target = (shares @ np.vecdot(e, e) - np.square(shares @ e).sum(-1) for e in matches[:2])
+    floor = 1e-9 * (source + target).max(initial=0) + np.finfo(float).tiny
+    return np.abs(np.log(np.maximum(source, floor) / np.maximum(target, floor))) / 2
 
 
 def distinct_proposals(
@@ -96,19 +106,17 @@ class Candidates:
 
     def examine_guess(self) -> None:
         """Adds `init`, and the pose that the clouds arrive in if their surfaces lie together in it."""
-        guess, (source, target), unit = self.guess, self.sheets, self.coarse_voxel
-        if guess is None:
+        if self.guess is None:
             return
-        starts = [(guess.arrival, guess.arrival)] if lie_together(source, target, guess.arrival) else []
-        if guess.init is not None:
-            drawn_in = polish_pose(source, target, guess.init, _INIT_REACH * unit)
-            starts += [(guess.init, guess.init), (guess.init, drawn_in)]
-        for given, start in starts:
-            pose = polish_pose(source, target, start, unit)
-            probes = every_nth(source.points, 2000)
-            near = target.nearest(move(probes, pose), unit)[0]
-            proposal = Proposal(given, every_nth(probes[near] if len(near) > 3 else probes, 32))
-            self.found.append(self._measured(proposal, pose)._replace(given=True))
+        if lie_together(*self.sheets, self.guess.arrival):
+            self.found.append(self._given(self.guess.arrival, self.guess.arrival))
+        if (init := self.guess.init) is not None:
+            # A wide reach draws in a rough guess, but may pull a good one off a small overlap.
+            drawn_in = polish_pose(*self.sheets, init, _INIT_REACH * self.coarse_voxel)
+            near, far = both = self._given(init, init), self._given(init, drawn_in)
+            self.found += (
+                [max(both, key=lambda own: own.contact.flush)] if self.agree(near, far.pose) else both
+            )
 
     @property
     def sheets(self) -> tuple[Sheet, Sheet]:
@@ -117,6 +125,13 @@ class Candidates:
 
     def allows(self, pose: np.ndarray) -> bool:
         return self.guess is None or self.guess.allows(pose)
+
+    def _given(self, given: np.ndarray, start: np.ndarray) -> Candidate:
+        source, target = self.sheets
+        pose, probes = polish_pose(source, target, start, self.coarse_voxel), every_nth(source.points, 2000)
+        near = target.nearest(move(probes, pose), self.coarse_voxel)[0]
+        proposal = Proposal(given, every_nth(probes[near] if len(near) > 3 else probes, 32))
+        return self._measured(proposal, pose)._replace(given=True)
 
     def _measured(self, proposal: Proposal, pose: np.ndarray) -> Candidate:
         drift = float(rms_gap(proposal.probes, proposal.pose, pose)) / self.coarse_voxel
@@ -128,9 +143,12 @@ class Candidates:
         best = supports.max(initial=0) or 1.0
         sizes = sorted(len(sheet.points) for sheet in self.sheets)
         context = Context(looks, matches.confidence.sum() / looks, *sizes)
+        stretches = _stretches(matches, votes(matches, poses[:, 1], 2 * distance)).tolist()
         self.found = [
-            candidate._replace(proposal_support=before, support=after, lead=after / best, context=context)
-            for candidate, (before, after) in zip(self.found, supports.tolist(), strict=True)
+            own._replace(
+                proposal_support=before, support=after, lead=after / best, stretch=stretch, context=context
+            )
+            for own, (before, after), stretch in zip(self.found, supports.tolist(), stretches, strict=True)
         ]
 
     def agree(self, candidate: Candidate, pose: np.ndarray) -> bool:

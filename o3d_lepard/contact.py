@@ -49,7 +49,7 @@ def lie_together(source: Sheet, target: Sheet, pose: np.ndarray) -> bool:
     rows = every_nth(np.arange(len(source.points)), 200)
     near, _, normals = target.nearest(move(source.points[rows], pose), 2 * target.spacing)
     cosines = np.abs(np.vecdot(source.normals[rows[near]] @ pose[:3, :3].T, normals))
-    return np.count_nonzero(cosines > 0.9) > max(0.04 * len(rows), 0.25 * len(near))
+    return int(np.sum(cosines > 0.9)) > max(0.04 * len(rows), 0.25 * len(near))
 
 
 def can_slide(contact: Contact) -> bool:

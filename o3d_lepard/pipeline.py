@@ -79,8 +79,9 @@ def register(
     search = PoseSearch(chosen, estimators, source, target, threads, centred)
     found, candidates = _conclude(search, effort), search.candidates
 
-    def fits(*clouds: np.ndarray) -> bool:
-        rescaled = _conclude(PoseSearch(chosen, estimators, *prepare_pair(*clouds, threads), threads), "fast")
+    def fits(own: np.ndarray, other: np.ndarray) -> bool:
+        clouds = prepare_pair(own, other, threads)
+        rescaled = _conclude(PoseSearch(chosen, estimators, *clouds, threads), "fast")
         return bool(rescaled and rescaled.trusted)
 
     verdict = found if found and found.trusted else explain_doubt(found, candidates)

@@ -15,7 +15,7 @@ from o3d_lepard.matchers import BUDGETS, Matcher
 from o3d_lepard.matches import Look, PointMatches
 from o3d_lepard.model_file import SHIPPED_POINTDSC
 from o3d_lepard.runtime import load_runtime
-from o3d_lepard.tiles import sharpen_whole
+from o3d_lepard.tiles import area_ratio, sharpen_whole
 from o3d_lepard.verdict import Verdict, judge, rank
 
 type Effort = Literal["fast", "auto", "thorough"]
@@ -48,6 +48,7 @@ class PoseSearch:
     ) -> None:
         """Each round after the first brings in one more of the estimators."""
         self._matcher, self._estimators, self._threads = matcher, estimators, threads
+        self._has_room_for_two = not 1 / 2 < area_ratio(source.surface, target.surface) < 2
         source, target = sharpen_whole(source, target, BUDGETS[0])
         fine_voxel, _, coarse_voxel = matcher.voxels(source, target, 1.0)
         self.candidates = Candidates(source, target, fine_voxel, coarse_voxel, guess)
@@ -66,11 +67,12 @@ class PoseSearch:
             if number == 0 and self.looks:
                 candidates.examine_guess()
             if sum(len(look.matches.source) for look in self.looks) >= 3:
-                self._add_candidates(self._estimators[: number + 1], count)
+                self._add_candidates(self._estimators[: number + 1], count * (1 + self._has_room_for_two))
             if ranked := rank(candidates, weights):
                 verdict = judge(ranked, weights)
                 yield ranked, verdict
-                if verdict.trusted and not to_the_end:
+                # The larger cloud may repeat itself, and one look often finds only one of the places.
+                if verdict.trusted and not to_the_end and (number or not self._has_room_for_two):
                     return
 
     def _verdict_weights(self) -> Mapping[str, float]:

@@ -22,27 +22,29 @@ def area_ratio(source: Surface, target: Surface) -> float:
     return source.count_at(voxel) / target.count_at(voxel)
 
 
+def _is_part_and_whole(source: Surface, target: Surface) -> bool:
+    return 1 / _PART_SHARE < max(ratio := area_ratio(source, target), 1 / ratio) < _HOPELESS_RATIO
+
+
 def pair_voxels(source: Surface, target: Surface, budgets: Sequence[int], share: float) -> VoxelSizes:
     """As `shared_voxels`, unless those would leave the smaller surface too few points."""
-    usual, ratio = shared_voxels([source, target], budgets, share), area_ratio(source, target)
-    part, whole = (source, target) if ratio < 1 else (target, source)
-    if not 1 / _PART_SHARE < max(ratio, 1 / ratio) < _HOPELESS_RATIO:
+    usual = shared_voxels([source, target], budgets, share)
+    if not _is_part_and_whole(source, target):
         return usual
+    part, whole = (source, target) if area_ratio(source, target) < 1 else (target, source)
     own = part.voxels_for(_PART_SHARE * share * budget for budget in budgets)
     least = whole.voxels_for(_MOST_BUDGETS * share * budget for budget in budgets)
     return min(usual, tuple(np.maximum(own, least).tolist()), key=lambda voxels: voxels[-1])
 
 
-def sharpen_whole(
-    source: PreparedCloud, target: PreparedCloud, budget: int
-) -> tuple[PreparedCloud, PreparedCloud]:
+def sharpen_whole(source: PreparedCloud, target: PreparedCloud, budget: int) -> tuple[PreparedCloud, ...]:
     """A whole was thinned to suit its own size, which may be too coarse for its part's fine `budget`."""
-    ratio = area_ratio(source.surface, target.surface)
-    part, whole = (source, target) if ratio < 1 else (target, source)
-    if 1 / _PART_SHARE < (excess := max(ratio, 1 / ratio)) < _HOPELESS_RATIO:
-        share = min(_PART_SHARE, _MOST_BUDGETS / excess)
-        whole = whole.sharpened(_SHARPNESS * part.surface.voxels_for([share * budget])[0])
-    return (part, whole) if ratio < 1 else (whole, part)
+    if not _is_part_and_whole(source.surface, target.surface):
+        return source, target
+    if (ratio := area_ratio(source.surface, target.surface)) > 1:
+        return sharpen_whole(target, source, budget)[::-1]
+    (fine_voxel,) = source.surface.voxels_for([min(_PART_SHARE, _MOST_BUDGETS * ratio) * budget])
+    return source, target.sharpened(_SHARPNESS * fine_voxel)
 
 
 def tiles(points: np.ndarray, size: int) -> Iterator[np.ndarray | slice]:

@@ -11,10 +11,11 @@ import numpy as np
 from scipy.special import softmax
 
 from o3d_lepard.candidates import Candidate, Candidates
-from o3d_lepard.contact import Contact, can_slide, measure_self_contact
+from o3d_lepard.contact import can_slide, measure_self_contact
 from o3d_lepard.errors import ModelError
 
 TRUSTED_ABOVE = 0.9
+_SLIDING_CONFIDENCE = 0.1
 _LEAST_RIVAL = 0.02  # in confidence
 
 _SURE = "the matches support this pose well, and no other comes close"
@@ -38,6 +39,7 @@ def evidence(candidate: Candidate) -> dict[str, float]:
         "proposal_support": np.log(candidate.proposal_support + 0.3),
         "lead": np.log(candidate.lead + 0.1),
         "drift": np.log(candidate.drift + 0.2),
+        "stretch": min(candidate.stretch, 0.2),
         **{name: np.log(count + 3) for name, count in candidate.contact._asdict().items()},
         **{name: np.log(count + 1) for name, count in candidate.context._asdict().items()},
     }
@@ -50,39 +52,43 @@ def rank(candidates: Candidates, weights: Mapping[str, float]) -> list[Candidate
     for candidate in sorted(candidates.found, key=lambda c: (not c.eligible, -_score(c, weights))):
         if candidates.allows(candidate.pose) and not any(candidates.agree(k, candidate.pose) for k in kept):
             kept.append(candidate)
-    return kept
+    given = [own for own in candidates.found if own.given]
+    return [own._replace(expected=any(candidates.agree(g, own.pose) for g in given)) for own in kept]
 
 
 def judge(ranked: list[Candidate], weights: Mapping[str, float]) -> Verdict:
-    best, *others = ranked
-    confidence, *shares, none = softmax([*(_score(candidate, weights) for candidate in ranked), 0.0]).tolist()
-    # The matches may favour one of two equal fits by chance, and that must not undo the user's own pose.
-    equals = [other for other in others if other.given and _fits_as_well(other.contact, best.contact)]
-    likely = [other for other, share in zip(others, shares, strict=True) if share > _LEAST_RIVAL]
-    rivals = (*equals, *(other for other in likely if not any(other is equal for equal in equals)))
-    if can_slide(best.contact) and confidence > none:
-        return Verdict(best, min(confidence, 0.1), False, _SLIDES, rivals)
-    if equals and confidence > none:
-        return Verdict(best, min(confidence, 0.5), False, _TIED, rivals)
+    *shares, none = softmax([*(_score(candidate, weights) for candidate in ranked), 0.0]).tolist()
+    # The matches favour one of two equal fits by chance. Of such twins the user's own pose is the answer.
+    twins = [0, *(k for k in range(1, len(ranked)) if _fits_as_well(ranked[k], ranked[0]))]
+    chosen = next((k for k in twins if ranked[k].expected), 0)
+    best, confidence = ranked[chosen], sum(shares[k] for k in twins) / len(twins)
+    rivals = tuple(
+        own for k, own in enumerate(ranked) if k != chosen and (k in twins or shares[k] > _LEAST_RIVAL)
+    )
+    if can_slide(best.contact) and none < 0.5:
+        return Verdict(best, min(confidence, _SLIDING_CONFIDENCE), False, _SLIDES, rivals)
     if confidence > TRUSTED_ABOVE:
         return Verdict(best, confidence, True, _SURE, rivals)
-    return Verdict(best, confidence, False, _TIED if sum(shares) > none and rivals else _WEAK, rivals)
+    return Verdict(best, confidence, False, _TIED if rivals and 1 - confidence > 2 * none else _WEAK, rivals)
 
 
 def explain_doubt(verdict: Verdict | None, candidates: Candidates) -> Verdict:
     """Looks beyond the candidates for the reason that none is trusted."""
     verdict = verdict or Verdict(None, 0.0, False, _WEAK)
     if any(can_slide(measure_self_contact(sheet)) for sheet in candidates.sheets):
-        return verdict._replace(confidence=min(verdict.confidence, 0.1), reason=_SLIDES)
+        return verdict._replace(confidence=min(verdict.confidence, _SLIDING_CONFIDENCE), reason=_SLIDES)
     best_allowed = verdict.candidate.support if verdict.candidate else 0
     if any(c.support > 2 * best_allowed and not candidates.allows(c.pose) for c in candidates.found):
         return verdict._replace(reason="the pose that fits best is further from init than within allows")
     return verdict
 
 
-def _fits_as_well(own: Contact, other: Contact) -> bool:
-    misfit, other_misfit = ((c.crossing + c.hovering + 3) / (c.flush + 3) for c in (own, other))
-    return own.flush > 0.9 * other.flush and misfit < 1.1 * other_misfit + 0.01
+def _fits_as_well(candidate: Candidate, best: Candidate) -> bool:
+    """By the surfaces alone."""
+    own, other = candidate.contact, best.contact
+    misfit, best_misfit = ((c.crossing + c.hovering + 3) / (c.flush + 3) for c in (own, other))
+    is_alike = own.flush > 0.9 * other.flush and own.grip > 0.7 * other.grip
+    return is_alike and misfit < 1.25 * best_misfit + 0.02
 
 
 def _score(candidate: Candidate, weights: Mapping[str, float]) -> float:

@@ -22,10 +22,9 @@ def test_a_guess_needs_no_matches(room):
     source, target, truth = room
     result = o3d_lepard.register(source, target, init=nudged(truth, source, 8, 0.2), matcher=no_matches)
     assert gap(source, result.transformation, truth) < 0.01
-    source = move(source, nudged(truth, source, 2, 0.05))
-    assert (
-        gap(source, o3d_lepard.register(source, target, matcher=no_matches).transformation, np.eye(4)) < 0.01
-    )
+    start = nudged(truth, source, 2, 0.05)
+    result = o3d_lepard.register(move(source, start), target, matcher=no_matches)
+    assert gap(source, result.transformation @ start, truth) < 0.01
 
 
 def test_a_wrong_guess_loses(room, rng):

@@ -56,7 +56,8 @@ def endless_pairs(
     while True:
         for pair in scene_pairs(rng, dice.pick(list(odds), list(odds.values())), per_scene):
             if pair.overlap > 0.25 and dice.chance(_SPARSE_SHARE):
-                side = dice.pick(["source", "target"])
-                yield pair._replace(**{side: rng.choice(getattr(pair, side), int(dice.scale(600, 2500)))})
+                scans, side = [pair.source, pair.target], dice.pick([0, 1])
+                scans[side] = rng.choice(scans[side], int(dice.scale(600, 2500)))
+                yield ScanPair(scans[0], scans[1], pair.overlap)
             else:
                 yield pair

@@ -47,7 +47,8 @@ def usual_name(name: str) -> str:
 def full_colour(columns: Columns) -> int:
     """The value that stands for white. Writers choose the range freely, whatever the type."""
     largest = max(np.nan_to_num(columns[name]).max() for name in COLOURS)
-    return 65535 if largest > 255 else 255 if largest > 1 or columns["red"].dtype.kind != "f" else 1
+    has_fractions = any(columns[name].dtype.kind == "f" for name in COLOURS)
+    return 65535 if largest > 255 else 1 if largest <= 1 and has_fractions else 255
 
 
 def colours_up_to(white: int, columns: Columns) -> Columns:

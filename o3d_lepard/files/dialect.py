@@ -25,7 +25,7 @@ class Dialect(NamedTuple):
         row = csv.reader(
             [line if self.separator else " ".join(line.split())], delimiter=self.separator or " "
         )
-        return [cell.strip() for cell in next(row, [])]
+        return [cell.strip().replace("\N{MINUS SIGN}", "-") for cell in next(row, [])]
 
     def is_number(self, cell: str) -> bool:
         return bool(_NUMBERS[self.decimal_mark].fullmatch(cell))
@@ -38,7 +38,7 @@ class Dialect(NamedTuple):
         cell = cell.strip().replace("(ind)", "") or "nan"
         if not self.is_number(cell):
             raise ValueError(f"{cell!r} is no number")
-        return float(re.sub(f"[^-+a-zA-Z0-9{self.decimal_mark}]", "", cell).replace(",", "."))
+        return float(re.sub(f"[^-+\\w{self.decimal_mark}]", "", cell).replace(",", "."))
 
 
 def find_dialect(lines: Sequence[str]) -> Dialect:

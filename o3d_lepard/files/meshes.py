@@ -20,7 +20,8 @@ def read(path: Path) -> Scan:
         placed = [scene.graph[node] for node in scene.graph.nodes_geometry]
     except Exception as error:  # trimesh lets the errors of its parsers through
         raise ValueError(f"it is cut short or damaged ({error})") from error
-    vertices, faces, colours = [], [], []
+    vertices: list[np.ndarray] = []
+    faces, colours = [], []
     for pose, name in placed:
         part = scene.geometry[name]
         if isinstance(part, trimesh.Trimesh | trimesh.PointCloud) and len(part.vertices):

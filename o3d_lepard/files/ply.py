@@ -99,10 +99,11 @@ def _elements(header: list[list[str]], order: str) -> Iterator[_Element]:
 def _text_lists(file: BinaryIO, element: _Element) -> list[np.ndarray]:
     """Each row's first list, in one table for each length."""
     lines = list(islice(filled_lines(file), element.rows))
-    place = next((place for place, own in enumerate(element.properties) if own.length is not None), None)
+    places = [place for place, own in enumerate(element.properties) if own.length is not None]
     by_length = defaultdict(list)
-    for words in map(bytes.split, lines if place is not None else ()):
-        by_length[int(words[place])].append(words[place + 1 : place + 1 + int(words[place])])
+    for words in map(bytes.split, lines if places else ()):
+        length, *values = words[places[0] :]
+        by_length[int(length)].append(values[: int(length)])
     if len(lines) < element.rows or any(len(rows[-1]) < length for length, rows in by_length.items()):
         raise _cut_short(element)
     return [np.array(rows).astype(np.int64) for rows in by_length.values()]

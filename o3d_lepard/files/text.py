@@ -1,6 +1,7 @@
 """Tables of points as scanners, CloudCompare and spreadsheets save them: XYZ, PTS, ASC, TXT and CSV."""
 
 import csv
+import re
 from collections.abc import Iterable, Iterator
 from itertools import batched, chain, islice
 from pathlib import Path
@@ -19,6 +20,7 @@ _SAMPLE_LINES = 200
 _BLOCK = 20_000  # lines
 _BLANK = ' \t\r\n,;|"\x1a\ufeff'
 _COMMENT = "#/%"
+_SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])")
 
 type Line = tuple[int, str]  # with its number
 
@@ -140,16 +142,24 @@ class _Rows:
 
 
 def _first_point(sample: list[Line], dialect: Dialect) -> int:
-    """A title may hold three numbers too, but not in the places where most lines have them."""
+    """A title may hold three numbers too, but not where most lines have them. A faulty point is no title."""
     rows = [[] if _is_comment(line) else dialect.cells(line) for _, line in sample]
-    shapes = [tuple(dialect.is_number(cell) or not cell for cell in row) for row in rows]
-    points = [index for index, row in enumerate(rows) if dialect.is_point(row)]
-    usual = max((shapes[index] for index in points), key=shapes.count)
-    return next(index for index in points if shapes[index] == usual or all(shapes[index][:3]))
+    shapes = [tuple(map(dialect.is_number, row)) for row in rows]
+    usual = max((shape for shape in shapes if sum(shape) >= 3), key=shapes.count)
+
+    def is_point(shape: tuple[bool, ...]) -> bool:
+        return shape[:3] == (True,) * 3 or (len(shape) == len(usual) and sum(shape) >= sum(usual) - 1)
+
+    first = next(index for index, shape in enumerate(shapes) if is_point(shape))
+    # pandas heads columns that have no names with their numbers.
+    headings = [cell for cell in rows[first] if cell]
+    return first + (
+        headings == [str(k) for k in range(len(headings))] and any("." in line for _, line in sample)
+    )
 
 
 def _is_comment(line: str) -> bool:
-    return line.lstrip(_BLANK)[0] in _COMMENT
+    return line.lstrip(_BLANK)[0] in _COMMENT and not _SPREADSHEET_ERROR.match(line)
 
 
 def _is_count(line: str) -> bool:
