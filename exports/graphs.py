@@ -12,15 +12,18 @@ from o3d_lepard.lightning_modules.networks.lepard import Encoding, Lepard
 from o3d_lepard.lightning_modules.networks.matching import Matches, best_matches
 from o3d_lepard.lightning_modules.networks.narrow_pointdsc import NarrowPointDSC
 from o3d_lepard.lightning_modules.networks.pointdsc import PointDSC
+from o3d_lepard.lightning_modules.networks.published_lepard import PublishedLepard
 from o3d_lepard.lightning_modules.networks.spectral import Estimate, estimate_narrow, estimate_published
 from o3d_lepard.matches import MatchGraph
 from o3d_lepard.model_file import (
     LepardArchitecture,
     ModelCard,
     PointDSCArchitecture,
+    PublishedLepardArchitecture,
     PublishedPointDSCArchitecture,
 )
 from o3d_lepard.pyramid import Pyramid
+from o3d_lepard.radius_pyramid import RadiusPyramid
 
 _SIDES = ("source", "target")
 _ENCODED = tuple(name for name in Encoding._fields if name not in Pyramid._fields)
@@ -65,6 +68,11 @@ def _published_pointdsc(
     return poses * torch.tensor([[1, 1, 1, 1 / unit]] * 3 + [[1, 1, 1, 1]]), probabilities
 
 
+def _published_lepard(network: PublishedLepard, *inputs: Tensor) -> tuple[Tensor, ...]:
+    pyramid = RadiusPyramid(inputs[:4], inputs[4:8], inputs[8:11], inputs[13], inputs[11:13])
+    return (network(pyramid)[0].stages[-1].confidence,)
+
+
 def _for_both_sides(*names: str) -> tuple[str, ...]:
     return tuple(f"{side}_{name}" for side in _SIDES for name in names)
 
@@ -85,6 +93,12 @@ def units(card: ModelCard) -> dict[str, Unit]:
     match card.architecture:
         case LepardArchitecture():
             return _LEPARD_UNITS
+        case PublishedLepardArchitecture():
+            names = tuple(RadiusPyramid[int](range(4), range(4), range(3), 0, range(2)).named())
+            return {
+                "match": Unit(_published_lepard, names, ("confidence",)),
+                "estimate": _LEPARD_UNITS["estimate"],
+            }
         case PointDSCArchitecture():
             return {"estimate": Unit(_narrow_pointdsc, MatchGraph._fields, Estimate._fields, ("poses",))}
     return {"estimate": Unit(partial(_published_pointdsc, card.architecture), _SIDES, Estimate._fields)}

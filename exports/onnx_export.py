@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from o3d_lepard.errors import ModelError
 from o3d_lepard.exports.graphs import Unit, UnitModule, units
 from o3d_lepard.exports.samples import sample_inputs
-from o3d_lepard.model_file import WEIGHTS, ModelCard, ModelFile, PublishedPointDSCArchitecture
+from o3d_lepard.model_file import WEIGHTS, ModelCard, ModelFile
 from o3d_lepard.runtime import Runtime
 
 OPSET = 18
@@ -25,17 +25,25 @@ IR_VERSION = 10
 _TYPES = {"F16": onnx.TensorProto.FLOAT16, "F32": onnx.TensorProto.FLOAT}
 
 
-def export_model(network: nn.Module, card: ModelCard, path: Path) -> None:
-    """Writes nothing unless the graphs agree with torch on pairs of other sizes than the traced one."""
-    # Imported weights keep their precision, so that they give their authors' results.
-    stored = torch.float32 if isinstance(card.architecture, PublishedPointDSCArchitecture) else torch.float16
+def export_model(network: nn.Module, card: ModelCard, path: Path, like: ModelFile | None = None) -> None:
+    """Writes nothing unless the graphs agree with torch on pairs of other sizes than the traced one.
+
+    The graphs of a model `like` this one, with the same architecture, serve again, which saves a minute.
+    """
+    # The published networks keep their precision, so that they give their authors' results.
+    stored = torch.float32 if card.architecture.method.startswith("published") else torch.float16
     weights = safetensors.torch.save(
         {name: value.to("cpu", stored).contiguous() for name, value in network.state_dict().items()}
     )
     network = deepcopy(network).cpu().eval()
     network.load_state_dict(safetensors.torch.load(weights))
-    inputs = sample_inputs(network, card, "room", share=0.4)
-    graphs = {name: _export_unit(network, unit, inputs[name], weights) for name, unit in units(card).items()}
+    if like and like.card.architecture == card.architecture:
+        graphs = like.graphs
+    else:
+        inputs = sample_inputs(network, card, "room", share=0.4)
+        graphs = {
+            name: _export_unit(network, unit, inputs[name], weights) for name, unit in units(card).items()
+        }
     model = ModelFile(card, weights, graphs)
     check_against_torch(model, network)
     model.write(path)
@@ -55,7 +63,8 @@ def check_against_torch(model: ModelFile, network: nn.Module) -> None:
                 # Near ties reorder matches and turn the odd normal, so a few values may differ.
                 part = np.s_[:, :1] if output in unit.ranked else ...
                 ours, theirs = found[output][part], value.numpy()[part]
-                if ours.shape != theirs.shape or np.isclose(ours, theirs, 1e-2, 1e-3).mean() < 0.9:
+                slack = 1e-3 * min(1, np.abs(theirs).max())
+                if ours.shape != theirs.shape or np.isclose(ours, theirs, 1e-2, slack).mean() < 0.9:
                     raise ModelError(f"the exported {name} graph disagrees with torch on {output}")
 
 
@@ -87,7 +96,9 @@ def _export_unit(network: nn.Module, unit: Unit, inputs: tuple[Tensor, ...], wei
 def _dynamic_axes(name: str) -> dict[int, object] | None:
     if name.endswith(("pose", "voxels")):
         return None
-    return {0 if name == "seeds" else 1: torch.export.Dim.DYNAMIC}
+    is_table = name.startswith(("neighbours_", "pools_"))
+    is_unbatched = name.startswith(("seeds", "points_", "matched_rows_", "parents"))
+    return dict.fromkeys((0, 1) if is_table else (0,) if is_unbatched else (1,), torch.export.Dim.DYNAMIC)
 
 
 def _detach_parameters(graph: onnx.GraphProto, parameters: set[str]) -> None:

@@ -9,12 +9,18 @@ from o3d_lepard.lightning_modules.examples import make_example
 from o3d_lepard.lightning_modules.match_sets import collate_matches, scattered_matches
 from o3d_lepard.lightning_modules.networks.geometry import take
 from o3d_lepard.lightning_modules.networks.lepard import Lepard
+from o3d_lepard.lightning_modules.networks.published_lepard import PublishedLepard
 from o3d_lepard.lightning_modules.scenes.dice import Dice
-from o3d_lepard.lightning_modules.scenes.pairs import endless_pairs
+from o3d_lepard.lightning_modules.scenes.pairs import ScanPair, endless_pairs
 from o3d_lepard.model_file import ModelCard
 from o3d_lepard.pyramid import Pyramid
+from o3d_lepard.radius_pyramid import build_radius_pyramid
+from o3d_lepard.surface import Surface, shared_voxels
+from o3d_lepard.voxels import thin
 
-_MATCHES = 1400  # at a share of 1
+# At a share of 1.
+_MATCHES = 1400
+_PUBLISHED_POINTS = 4000
 
 
 @torch.no_grad()
@@ -30,6 +36,8 @@ def sample_inputs(
             Pyramid(*(torch.from_numpy(field)[None] for field in cloud)) for cloud in example[:2]
         )
         return _lepard_inputs(network, card, source, target, torch.from_numpy(example.pose)[None])
+    if isinstance(network, PublishedLepard):
+        return _published_lepard_inputs(network, pair, share)
     found = scattered_matches(Dice(rng), pair)
     # Enough inliers that the pose is not a matter of chance.
     rows = np.r_[np.flatnonzero(found.inliers())[:100], rng.permutation(len(found.inliers()))]
@@ -52,4 +60,17 @@ def _lepard_inputs(
         "match": to_match,
         "rematch": (pose, *clouds[0], *clouds[1]),
         "estimate": (*matched, confidence, torch.arange(0, 26, 2)),
+    }
+
+
+def _published_lepard_inputs(
+    network: PublishedLepard, pair: ScanPair, share: float
+) -> dict[str, tuple[Tensor, ...]]:
+    cell, limits = network.settings.cell, network.settings.neighbour_limits
+    (voxel,) = shared_voxels([Surface(scan) for scan in pair[:2]], [_PUBLISHED_POINTS], share)
+    clouds = [thin(scan * cell / voxel, cell) for scan in pair[:2]]
+    ends = torch.from_numpy(clouds[0][None, :: len(clouds[0]) // 40] / cell).float()
+    return {
+        "match": tuple(map(torch.from_numpy, build_radius_pyramid(clouds, cell, limits).named().values())),
+        "estimate": (ends, ends + 1, torch.ones(ends.shape[:2]), torch.arange(0, 26, 2)),
     }

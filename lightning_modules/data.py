@@ -14,10 +14,11 @@ from o3d_lepard.lightning_modules import match_sets
 from o3d_lepard.lightning_modules.examples import Batch, collate, make_example
 from o3d_lepard.lightning_modules.lepard_module import LepardModule
 from o3d_lepard.lightning_modules.match_sets import MatchBatch, MatchSet
+from o3d_lepard.lightning_modules.own_scans import OwnScans
 from o3d_lepard.lightning_modules.recipe import Recipe
 from o3d_lepard.lightning_modules.recipe_module import RecipeModule
 from o3d_lepard.lightning_modules.scenes.dice import Dice
-from o3d_lepard.lightning_modules.scenes.pairs import endless_pairs
+from o3d_lepard.lightning_modules.scenes.pairs import PairSource, ScanPair, endless_pairs
 
 _TRAINING, _VALIDATION, _SHARES = range(3)  # the first word of a seed, so that no two uses share one
 _PAIRS_PER_SCENE = 4
@@ -44,8 +45,12 @@ class Stream(IterableDataset):
 class _Generated(lightning.LightningDataModule):
     """The LightningModule's history decides which scenes are generated."""
 
-    def __init__(self, recipe: Recipe, batch_size: int = 1, workers: int = 0) -> None:
+    def __init__(
+        self, recipe: Recipe, batch_size: int = 1, workers: int = 0, own: OwnScans | None = None
+    ) -> None:
+        """With the user's `own` scans, few are generated, and validation is on those that are kept apart."""
         super().__init__()
+        self.own = own
         self.recipe, self.batch_size, self.workers = recipe, batch_size, workers
 
     def train_dataloader(self) -> DataLoader:
@@ -63,6 +68,13 @@ class _Generated(lightning.LightningDataModule):
     def _generator(self, training: bool) -> Callable[..., Iterator[Any]]:
         raise NotImplementedError
 
+    def _pairs(self, training: bool) -> PairSource:
+        generated = partial(generated_pairs, self.recipe)
+        if self.own is None:
+            return generated
+        mixed = partial(_mixed, self.own.training, generated, self.recipe.generated_share)
+        return mixed if training else self.own.held_out
+
     @property
     def _module(self) -> RecipeModule:
         assert self.trainer is not None
@@ -74,24 +86,38 @@ class GeneratedScans(_Generated):
 
     def _generator(self, training: bool) -> Callable[..., Iterator[Batch]]:
         budgets = self._module.card.architecture.budgets
-        return partial(_scan_batches, self.recipe, budgets, self.batch_size if training else 1)
+        return partial(
+            _scan_batches, self.recipe, self._pairs(training), budgets, self.batch_size if training else 1
+        )
 
 
 class GeneratedMatches(_Generated):
     """For a `PointDSCModule`. Lepard's matches come from the shipped model."""
 
     def _generator(self, training: bool) -> Callable[..., Iterator[MatchBatch]]:
-        return partial(_match_batches, self.recipe, self.batch_size if training else 1, training)
+        return partial(
+            _match_batches, self.recipe, self._pairs(training), self.batch_size if training else 1, training
+        )
+
+
+def generated_pairs(recipe: Recipe, rng: np.random.Generator) -> Iterator[ScanPair]:
+    return endless_pairs(rng, recipe.scenes, _PAIRS_PER_SCENE)
+
+
+def _mixed(own: PairSource, other: PairSource, share: float, rng: np.random.Generator) -> Iterator[ScanPair]:
+    streams = own(rng), other(rng)
+    return (next(streams[int(rng.random() < share)]) for _ in count())
 
 
 def _scan_batches(
     recipe: Recipe,
+    source: PairSource,
     budgets: tuple[int, ...],
     batch_size: int,
     rng: np.random.Generator,
     common: np.random.Generator,
 ) -> Iterator[Batch]:
-    pairs = _shuffled(rng, endless_pairs(rng, recipe.scenes, _PAIRS_PER_SCENE), recipe.shuffle_pairs)
+    pairs = _shuffled(rng, source(rng), recipe.shuffle_pairs)
     for _ in count():
         # All ranks draw the same shares, so that none waits for another's larger batch.
         share = 1.0 if common.random() < recipe.full_budget_share else common.uniform(0.3, 0.8)
@@ -103,16 +129,21 @@ def _scan_batches(
 
 
 def _match_batches(
-    recipe: Recipe, batch_size: int, training: bool, rng: np.random.Generator, common: np.random.Generator
+    recipe: Recipe,
+    source: PairSource,
+    batch_size: int,
+    training: bool,
+    rng: np.random.Generator,
+    common: np.random.Generator,
 ) -> Iterator[MatchBatch]:
-    sets: Iterable[MatchSet] = generated_matches(Dice(rng), recipe)
+    sets: Iterable[MatchSet] = generated_matches(Dice(rng), recipe, source(rng))
     if training:
         repeats = (own for own in sets for _ in range(recipe.variations))
         sets = (match_sets.varied(Dice(rng), own) for own in _shuffled(rng, repeats, recipe.shuffle_pairs))
     return (match_sets.collate_matches(rng, own) for own in batched(sets, batch_size))
 
 
-def generated_matches(dice: Dice, recipe: Recipe) -> Iterator[MatchSet]:
+def generated_matches(dice: Dice, recipe: Recipe, pairs: Iterable[ScanPair]) -> Iterator[MatchSet]:
     """Sets with too few inliers to be solved are left out."""
     lepard = LepardModule.from_model(Recipe.load("lepard"))
     budgets = lepard.card.architecture.budgets
@@ -121,7 +152,7 @@ def generated_matches(dice: Dice, recipe: Recipe) -> Iterator[MatchSet]:
         "scattered": match_sets.scattered_matches,
         "lepard": partial(match_sets.lepard_matches, network=lepard.network.eval(), budgets=budgets),
     }
-    for pair in endless_pairs(dice.rng, recipe.scenes, _PAIRS_PER_SCENE):
+    for pair in pairs:
         own = makers[dice.pick(list(recipe.matchers), list(recipe.matchers.values()))](dice, pair)
         if own.inliers().sum() >= max(5, match_sets.LEAST_INLIER_SHARE / 3 * len(own.matches.source)):
             yield own

@@ -5,6 +5,7 @@ import torch
 from torch import Tensor
 from torchmetrics import Metric
 
+from o3d_lepard.evaluation import measures
 from o3d_lepard.poses import move, rms_gap, rotation_error, shift_error
 
 
@@ -14,10 +15,7 @@ def _array(tensor: Tensor) -> np.ndarray:
 
 def inlier_ratio(source: Tensor, target: Tensor, truth: Tensor, distance: float) -> float:
     """The share of matches (K x 3 each) that the true pose brings within `distance`; 0 under three."""
-    if len(source) < 3:
-        return 0.0
-    gaps = np.linalg.norm(move(_array(source), _array(truth)) - _array(target), axis=1)
-    return float(np.mean(gaps < distance))
+    return measures.inlier_ratio(move(_array(source), _array(truth)), _array(target), distance)
 
 
 class _MeanOverPairs(Metric):
@@ -95,5 +93,4 @@ class InlierScores(_MeanOverPairs):
         super().__init__((3,))
 
     def update(self, kept: Tensor, true: Tensor) -> None:
-        hits, n_kept, n_true = (int(mask.sum()) for mask in (kept & true, kept, true))
-        self._add([hits / max(1, n_kept), hits / max(1, n_true), 2 * hits / max(1, n_kept + n_true)])
+        self._add(measures.inlier_scores(kept.cpu().numpy(), true.cpu().numpy()))

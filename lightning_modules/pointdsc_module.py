@@ -41,9 +41,7 @@ class PointDSCModule(RecipeModule):
         self.log("val/registration_recall", self.registration_recall, prog_bar=True)
 
     def on_validation_epoch_end(self) -> None:
-        names = "val/inlier_precision", "val/inlier_recall", "val/inlier_f1"
-        self.log_dict(dict(zip(names, self.inlier_scores.compute(), strict=True)), sync_dist=True)
-        self.inlier_scores.reset()
+        self.log_inlier_scores(self.inlier_scores)
 
     def _losses(self, batch: MatchBatch) -> dict[str, Tensor]:
         found = self.network(batch.graph)

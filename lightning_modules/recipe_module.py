@@ -1,7 +1,8 @@
-"""What the two LightningModules share: a model's card and lineage, its checkpoints and its optimiser."""
+"""What the LightningModules share: a model's card and lineage, its checkpoints and its optimiser."""
 
 from __future__ import annotations
 
+import math
 import pickle
 from collections.abc import Mapping
 from dataclasses import replace
@@ -9,17 +10,22 @@ from pathlib import Path
 from typing import Any, ClassVar, Self
 
 import lightning
+import numpy as np
 import safetensors.torch
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
 from torch import Tensor, nn
 
 from o3d_lepard.errors import ModelError
+from o3d_lepard.lightning_modules.metrics import InlierScores
 from o3d_lepard.lightning_modules.optimiser import MuonWithAdamW
 from o3d_lepard.lightning_modules.recipe import Recipe
-from o3d_lepard.model_file import ModelCard, ModelFile, Training
+from o3d_lepard.model_file import SHIPPED_POINTDSC, AnyArchitecture, ModelCard, ModelFile, Training
 
 _CHECKPOINT_KEY = "o3d_lepard"
+_SCALAR = np.float64(0).__reduce__()[0]
+_NUMPY_NUMBERS: list[Any] = [np.dtype, np.dtypes.Float32DType, np.dtypes.Float64DType, _SCALAR]
+_NUMPY_NUMBERS.append((_SCALAR, "numpy.core.multiarray.scalar"))
 
 
 def read_tensors(path: Path) -> Any:
@@ -27,7 +33,9 @@ def read_tensors(path: Path) -> Any:
     if not path.is_file():
         raise ModelError(f"there is no checkpoint {path}")
     try:
-        return torch.load(path, map_location="cpu", weights_only=True)
+        # A checkpoint's best loss may be a NumPy number.
+        with torch.serialization.safe_globals(_NUMPY_NUMBERS):
+            return torch.load(path, map_location="cpu", weights_only=True)
     except (
         pickle.UnpicklingError,
         EOFError,
@@ -40,11 +48,22 @@ def read_tensors(path: Path) -> Any:
         raise ModelError(f"{path} is damaged, or is not a checkpoint of plain tensors") from error
 
 
+def published_card(architecture: AnyArchitecture) -> ModelCard:
+    """A published network takes PointDSC's verdict, which knows nothing of the matcher's confidences."""
+    verdict = dict(ModelFile.read(SHIPPED_POINTDSC).card.verdict)
+    if architecture.method == "published-lepard":
+        # Its matches come after repositioning and confirm any pose, so every candidate counts as their favourite.
+        verdict["constant"] += verdict.pop("lead") * math.log(1.1)
+        verdict = {name: weight for name, weight in verdict.items() if name not in ("stretch", "given_lead")}
+    return ModelCard(architecture, verdict, ())
+
+
 class RecipeModule(lightning.LightningModule):
     """Weights are random until loaded; `from_model` starts from trained ones."""
 
     shipped: ClassVar[Path]
     network: nn.Module
+    seconds = 0.0  # of training so far, where the run's length is a time
 
     def __init__(self, card: ModelCard, recipe: Recipe) -> None:
         super().__init__()
@@ -91,9 +110,14 @@ class RecipeModule(lightning.LightningModule):
     def configure_optimizers(self) -> OptimizerLRScheduler:
         optimiser = MuonWithAdamW(self.network.parameters(), self.recipe.rate, self.recipe.weight_decay)
         schedule = torch.optim.lr_scheduler.LambdaLR(
-            optimiser, lambda _: self.recipe.rate_factor(self.pairs_seen)
+            optimiser, lambda _: self.recipe.rate_factor(self.pairs_seen, self.seconds)
         )
         return {"optimizer": optimiser, "lr_scheduler": {"scheduler": schedule, "interval": "step"}}
+
+    def log_inlier_scores(self, scores: InlierScores) -> None:
+        names = "val/inlier_precision", "val/inlier_recall", "val/inlier_f1"
+        self.log_dict(dict(zip(names, scores.compute(), strict=True)), sync_dist=True)
+        scores.reset()
 
     def total_loss(self, losses: dict[str, Tensor], pairs: int) -> Tensor:
         """Logs a training step's losses, and counts its pairs."""

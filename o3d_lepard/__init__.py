@@ -7,7 +7,7 @@ from o3d_lepard.errors import CloudError, DeviceError, InputError, ModelError, P
 
 if TYPE_CHECKING:
     from o3d_lepard.cloud import PreparedCloud, prepare
-    from o3d_lepard.files import read_cloud
+    from o3d_lepard.files.clouds import read_cloud
     from o3d_lepard.pipeline import Matches, match, register
     from o3d_lepard.result import RegistrationResult
 
@@ -33,7 +33,7 @@ _HOMES = {
     "RegistrationResult": "result",
     "match": "pipeline",
     "prepare": "cloud",
-    "read_cloud": "files",
+    "read_cloud": "files.clouds",
     "register": "pipeline",
 }
 

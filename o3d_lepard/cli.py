@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import sys
 import time
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Literal
@@ -13,8 +13,10 @@ from typing import TYPE_CHECKING, Annotated, Literal
 import typer
 from typer import Argument, Option
 
-from o3d_lepard.atomic import check_output, check_outputs
+from o3d_lepard import model_commands
+from o3d_lepard.atomic import check_outputs
 from o3d_lepard.errors import InputError
+from o3d_lepard.model_commands import Device
 
 if TYPE_CHECKING:
     from o3d_lepard.result import RegistrationResult
@@ -30,13 +32,11 @@ app = typer.Typer(
 )
 
 AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="auto takes CUDA where it works.")]
 Effort = Annotated[Literal["fast", "auto", "thorough"], Option(help="auto tries harder until it is sure.")]
 Matcher = Annotated[str, Option(help="lepard, fpfh, a plugin's name or a model's path.")]
 Estimator = Annotated[
     str, Option(help="auto, pointdsc, spectral, ransac, fgr, a plugin's name or a model's path.")
 ]
-ModelOutput = Annotated[Path, Option("--output", "-o", help="The model file to write, such as model.zip.")]
 Threads = Annotated[int | None, Option(min=1, help="The most CPU threads.", show_default="all cores")]
 
 
@@ -111,6 +111,8 @@ def register(
         if path
     ]
     check_outputs([path for path in (output, pose, picture) if path], inputs)
+    if pose and pose.suffix.lower() in (".npy", ".npz", ".json", ".csv"):
+        raise InputError(f"cannot write {pose}: the pose is written as plain text, such as pose.txt")
     if picture:
         viewing.check_picture_output(picture)
     if show:
@@ -146,9 +148,7 @@ def register(
 
 @app.command()
 def evaluate(
-    folder: Annotated[
-        Path, Argument(help="With pairs.json, or with fragments/ and benchmarks/ as in 3DMatch.")
-    ],
+    folder: Annotated[Path, Argument(help="With pairs.json, or laid out as 3DMatch, 4DMatch or KITTI.")],
     pairs: Annotated[
         int | None, Option(min=1, help="Take a fixed sample of each set.", show_default="all")
     ] = None,
@@ -160,6 +160,9 @@ def evaluate(
     ] = None,
     peer: Annotated[bool, Option(help="Also run Open3D's FPFH + RANSAC + ICP.")] = True,
     peer_voxel: Annotated[float | None, Option(min=0, help="Its voxel size.", show_default="derived")] = None,
+    paper: Annotated[
+        bool, Option("--paper", help="Follow the papers' protocols, and print their measures.")
+    ] = False,
     as_json: AsJson = False,
     effort: Effort = "auto",
     matcher: Matcher = "lepard",
@@ -167,8 +170,17 @@ def evaluate(
     device: Device = "auto",
 ) -> None:
     """Reports recall, errors and times on scans with known poses."""
-    from o3d_lepard.evaluation import datasets, report, scoring
+    from o3d_lepard.evaluation import datasets, paper_tables, report, scoring
 
+    if paper:
+        sets, tables = (
+            datasets.require_sets(folder, matcher if matcher in paper_tables.DESCRIPTORS else None),
+            {},
+        )
+        for name in datasets.tested(sets):
+            chosen = report.with_progress(name, scoring.sample_pairs(sets[name], pairs))
+            tables[name] = paper_tables.paper_table(chosen, matcher, estimator, device)
+        return print(json.dumps(tables)) if as_json else report.print_paper_table(tables)
     methods = scoring.standard_methods(
         peer, effort=effort, matcher=matcher, estimator=estimator, device=device
     )
@@ -177,79 +189,12 @@ def evaluate(
         chosen = report.with_progress(name, scoring.sample_pairs(known, pairs))
         outcomes = scoring.run_methods(chosen, methods, protocol)
         results[name] = {method: scoring.summarise(own) for method, own in outcomes.items()}
-    if as_json:
-        print(json.dumps(results, default=asdict))
-    else:
-        report.print_table(results)
+    return print(json.dumps(results, default=asdict)) if as_json else report.print_table(results)
 
 
-@app.command()
-def train(
-    recipe: Annotated[str, Argument(help="lepard, pointdsc, or a TOML file.")] = "lepard",
-    run: Annotated[
-        Path | None,
-        Option(help="For the checkpoint and logs. A run found there resumes.", show_default="runs/RECIPE"),
-    ] = None,
-    start: Annotated[
-        Path | None, Option(help="The model to start from.", show_default="the shipped one")
-    ] = None,
-    pairs: Annotated[int | None, Option(min=1, help="The run's length.", show_default="the recipe's")] = None,
-    device: Device = "auto",
-    processes: Annotated[
-        int | None, Option(min=1, help="For DDP.", show_default="one per GPU or core")
-    ] = None,
-) -> None:
-    """Trains Lepard or PointDSC on generated scans."""
-    from o3d_lepard.lightning_modules import training
-    from o3d_lepard.lightning_modules.recipe import Recipe
-
-    settings = Recipe.load(recipe)
-    settings = replace(settings, pairs=pairs or settings.pairs)
-    if checkpoint := training.train(settings, run or Path("runs", settings.name), start, device, processes):
-        print(f"Trained. Next: o3d-lepard export {checkpoint} -o model.zip")
-
-
-@app.command()
-def export(
-    checkpoint: Annotated[Path, Argument(help="A checkpoint that train wrote.")],
-    output: ModelOutput,
-    calibrate: Annotated[
-        int, Option(min=0, help="Fit the verdict on this many generated pairs; 0 keeps the starting model's.")
-    ] = 1500,
-) -> None:
-    """Turns a checkpoint into ONNX graphs, checks them against torch, and fits the verdict."""
-    from o3d_lepard.atomic import replacing
-    from o3d_lepard.exports.onnx_export import export_model
-    from o3d_lepard.lightning_modules.training import load_checkpoint
-
-    check_output(output, checkpoint)
-    if 0 < calibrate < 200:
-        raise InputError("--calibrate needs at least 200 pairs to fit the verdict, or 0 to keep it")
-    module = load_checkpoint(checkpoint)
-    with replacing(output) as draft:
-        export_model(module.network, module.card, draft)
-        if calibrate:
-            from o3d_lepard.exports import calibration
-
-            calibration.calibrate(draft, calibrate)
-    print(f"Wrote {output}")
-
-
-@app.command("import")
-def import_(
-    checkpoint: Annotated[Path, Argument(help="A checkpoint of PointDSC's authors: model_best.pkl.")],
-    output: ModelOutput,
-    inlier_distance: Annotated[
-        float | None, Option(min=0, help="The one it was trained with.", show_default="from its config.json")
-    ] = None,
-) -> None:
-    """Turns a checkpoint of PointDSC's authors into a model for --estimator."""
-    from o3d_lepard.exports.published import import_pointdsc
-
-    check_output(output, checkpoint)
-    if unused := import_pointdsc(checkpoint, output, inlier_distance):
-        print(f"Skipped keys that the network has no use for: {', '.join(unused)}")
-    print(f"Wrote {output}")
+app.command()(model_commands.train)
+app.command()(model_commands.export)
+app.command("import")(model_commands.import_)
 
 
 def _describe(result: RegistrationResult) -> str:

@@ -13,14 +13,14 @@ import open3d as o3d
 from numpy.typing import ArrayLike
 
 from o3d_lepard.errors import CloudError
-from o3d_lepard.files import MeshVertices, read_scan
+from o3d_lepard.files import read_scan
+from o3d_lepard.files.clouds import MeshVertices
 from o3d_lepard.files.columns import Scan
 from o3d_lepard.parallel import both
-from o3d_lepard.points import LARGEST, MOST_POINTS, as_points, finite_rows
+from o3d_lepard.points import LARGEST, MOST_POINTS, as_points, finite_rows, sample_triangles
 from o3d_lepard.surface import Surface
 
 FEWEST_POINTS = 32
-_MESH_SAMPLES = 100_000
 _REMEMBERED = 16
 
 type CloudLike = (
@@ -43,7 +43,7 @@ class PreparedCloud:
 
     def __init__(self, points: np.ndarray, triangles: np.ndarray | None = None) -> None:
         self.points, self.is_mesh = points, triangles is not None
-        usable = points if triangles is None else _sample_triangles(points[triangles])
+        usable = points if triangles is None else sample_triangles(points[triangles])
         if len(rows := finite_rows(usable)) < len(usable):
             usable = usable[rows]
         if len(usable) < FEWEST_POINTS:
@@ -58,6 +58,7 @@ class PreparedCloud:
             raise CloudError("all its points are the same point")
         self.samples, self.surface = usable, Surface(usable)
         _check_precision(usable, self.surface)
+        _check_not_degrees(self.surface)
         if len(self.surface.points) < FEWEST_POINTS:
             raise CloudError(f"it has fewer than {FEWEST_POINTS} distinct points")
         self._memory: dict[Hashable, Any] = {}
@@ -144,6 +145,13 @@ def _check_precision(points: np.ndarray, surface: Surface) -> None:
         )
 
 
+def _check_not_degrees(surface: Surface) -> None:
+    *flat, height = surface.points.std(0)
+    away = np.abs(surface.centre[:2]).max()
+    if 0 < max(flat) < 1e-3 * min(height, away) and away <= 360:
+        raise CloudError("its x and y seem to be longitude and latitude; project it, so that all are lengths")
+
+
 def _read(cloud: CloudLike) -> CloudLike:
     return read_scan(Path(cloud)) if isinstance(cloud, str | os.PathLike) else cloud
 
@@ -168,16 +176,3 @@ def _coordinates_and_triangles(cloud: Any) -> tuple[object, np.ndarray | None]:
         case o3d.core.Tensor():
             return cloud.cpu().numpy(), None
     return cloud, None
-
-
-def _sample_triangles(corners: np.ndarray) -> np.ndarray:
-    """Evenly over the area: a CAD model's vertices say little about its faces."""
-    edges = corners[:, 1:] - corners[:, :1]
-    areas = np.nan_to_num(np.linalg.norm(np.cross(edges[:, 0], edges[:, 1]), axis=1), posinf=0)
-    if not areas.any():
-        raise CloudError("its triangles have no area")
-    rng = np.random.default_rng(0)
-    chosen = rng.choice(len(areas), _MESH_SAMPLES, p=areas / areas.sum())
-    return corners[chosen, 0] + np.einsum(
-        "ne,nec->nc", rng.dirichlet([1, 1, 1], _MESH_SAMPLES)[:, 1:], edges[chosen]
-    )

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from o3d_lepard import registry
 from o3d_lepard.errors import PluginError
 from o3d_lepard.matches import PointMatches, build_match_graph
-from o3d_lepard.model_file import LepardArchitecture
+from o3d_lepard.model_file import LepardArchitecture, PublishedLepardArchitecture
 from o3d_lepard.poses import rescale, uncentred
 from o3d_lepard.runtime import Device, Runtime, load_runtime
 from o3d_lepard.voxels import cell_keys
@@ -92,11 +92,8 @@ def load_estimator(estimator: EstimatorLike, device: Device, threads: int | None
     if callable(found):
         return found
     runtime = load_runtime(found, device, threads)
-    return (
-        Spectral(runtime)
-        if isinstance(runtime.model.card.architecture, LepardArchitecture)
-        else PointDSC(runtime)
-    )
+    is_lepard = isinstance(runtime.model.card.architecture, LepardArchitecture | PublishedLepardArchitecture)
+    return Spectral(runtime) if is_lepard else PointDSC(runtime)
 
 
 def propose(estimator: Estimator, matches: PointMatches, distance: float) -> np.ndarray:

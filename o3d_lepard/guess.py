@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from numbers import Real
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -21,7 +22,9 @@ class Guess:
     @classmethod
     def checked(cls, init: ArrayLike | None, within: object) -> Guess:
         try:
-            pose = None if init is None else checked_pose(getattr(init, "transformation", init))
+            given: Any = getattr(init, "transformation", init)
+            given = given.cpu().numpy() if hasattr(given, "cpu") else given
+            pose = None if given is None else checked_pose(given)
         except (TypeError, ValueError) as error:
             raise InputError(f"init cannot be used: {error}") from None
         match tuple(within) if isinstance(within, tuple | list | np.ndarray) else within:

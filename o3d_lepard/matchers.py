@@ -11,18 +11,19 @@ from o3d_lepard import registry
 from o3d_lepard.cloud import PreparedCloud
 from o3d_lepard.errors import InputError, PluginError
 from o3d_lepard.lepard import LepardMatcher
-from o3d_lepard.matches import Look, PointMatches, checked_pairs
+from o3d_lepard.matches import BUDGETS, Look, PointMatches, checked_pairs
+from o3d_lepard.model_file import LepardArchitecture
+from o3d_lepard.published_lepard import PublishedLepardMatcher
 from o3d_lepard.runtime import Device, load_runtime
 from o3d_lepard.surface import VoxelSizes, comparable, grid_rotation, shared_voxels
 from o3d_lepard.voxels import thin
 
-BUDGETS = 4096, 1152, 352  # points per cloud; a function gets the first, and poses are judged by the others
 _INLIER = 2.0  # in voxels of the clouds that a function gets
 
 # From two clouds (N x 3 and M x 3) and their spacing, to K x 2 rows and K confidences from 0 to 1.
 type MatchFunction = Callable[[np.ndarray, np.ndarray, float], tuple[ArrayLike, ArrayLike]]
 type MatcherLike = str | os.PathLike[str] | MatchFunction
-type Matcher = LepardMatcher | FunctionMatcher
+type Matcher = LepardMatcher | PublishedLepardMatcher | FunctionMatcher
 
 
 @dataclass(frozen=True)
@@ -55,7 +56,9 @@ def load_matcher(matcher: MatcherLike, device: Device, threads: int | None) -> M
     found = registry.resolve("matcher", matcher)
     if callable(found):
         return FunctionMatcher(found)
-    return LepardMatcher(load_runtime(found, device, threads, "lepard"))
+    runtime = load_runtime(found, device, threads, "lepard")
+    is_narrow = isinstance(runtime.model.card.architecture, LepardArchitecture)
+    return LepardMatcher(runtime) if is_narrow else PublishedLepardMatcher(runtime)
 
 
 def _thinned(cloud: PreparedCloud, voxel: float, grid: int) -> np.ndarray:

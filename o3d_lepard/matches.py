@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 from o3d_lepard.errors import InputError
 from o3d_lepard.surface import VoxelSizes
 
+BUDGETS = 4096, 1152, 352  # points per cloud; a plugin matches the first, and the others judge its poses
 FEWEST_ROWS = 48  # the graphs pick fixed numbers of neighbours, so fewer matches are padded
 NEIGHBOURS = 16
 LEPARD_MATCHES = 192  # of one look's, the most that are worth estimating from

@@ -5,9 +5,10 @@ from __future__ import annotations
 import json
 import zipfile
 import zlib
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, get_args, get_origin, get_type_hints
 
 from o3d_lepard.atomic import replacing
 from o3d_lepard.errors import ModelError
@@ -58,9 +59,44 @@ class PublishedPointDSCArchitecture:
     refinement_distance: float
 
 
-_ARCHITECTURES: dict[str, Any] = {
-    kind.method: kind for kind in (LepardArchitecture, PointDSCArchitecture, PublishedPointDSCArchitecture)
-}
+@dataclass(frozen=True)
+class PublishedLepardArchitecture:
+    """The defaults are the paper's for 3DMatch. Lengths are in the unit of its training scans."""
+
+    method: ClassVar = "published-lepard"
+    graphs: ClassVar = "match", "estimate"
+
+    base_width: int = 256
+    width: int = 528
+    cell: float = 0.025
+    neighbour_limits: tuple[int, ...] = 37, 31, 33, 35
+    position_unit: float = 0.08
+    condition_limit: float = 30
+    least_confidence: float = 0.05  # of a match
+    mutual: bool = False
+    # The paper's ablations.
+    position_code: Literal["rotary", "sinusoidal"] = "rotary"
+    entangled: bool = False
+    matching: Literal["dual_softmax", "sinkhorn"] = "dual_softmax"
+    repositioning: Literal["procrustes", "none", "oracle", "random"] = "procrustes"
+
+    def __post_init__(self) -> None:
+        if self.width % 12 or self.base_width % 4 or len(self.neighbour_limits) != 4:
+            raise ValueError("width must be a multiple of 12, base_width of 4, and neighbour_limits are four")
+        for name, kind in get_type_hints(PublishedLepardArchitecture).items():
+            if get_origin(kind) is Literal and getattr(self, name) not in get_args(kind):
+                raise ValueError(f"{name} must be one of {', '.join(get_args(kind))}")
+
+
+type AnyArchitecture = (
+    LepardArchitecture | PointDSCArchitecture | PublishedLepardArchitecture | PublishedPointDSCArchitecture
+)
+_ARCHITECTURES: dict[str, Any] = {kind.method: kind for kind in get_args(AnyArchitecture.__value__)}
+METHODS = tuple(_ARCHITECTURES)
+
+
+def make_architecture(method: str, settings: Mapping[str, Any]) -> Any:
+    return _ARCHITECTURES[method](**{name: _sizes(value) for name, value in settings.items()})
 
 
 @dataclass(frozen=True)
@@ -70,7 +106,7 @@ class Training:
 
 
 @dataclass(frozen=True)
-class ModelCard[Architecture: (LepardArchitecture, PointDSCArchitecture, PublishedPointDSCArchitecture)]:
+class ModelCard[Architecture: AnyArchitecture]:
     architecture: Architecture
     verdict: dict[str, float]  # the weight of each kind of evidence for a pose
     lineage: tuple[Training, ...]
@@ -89,9 +125,8 @@ class ModelCard[Architecture: (LepardArchitecture, PointDSCArchitecture, Publish
             raise ModelError(
                 f"this o3d-lepard does not know its method {fields['method']}; upgrade o3d-lepard"
             )
-        sizes = {name: _sizes(value) for name, value in dict(fields["architecture"]).items()}
         return cls(
-            _ARCHITECTURES[fields["method"]](**sizes),
+            make_architecture(fields["method"], dict(fields["architecture"])),
             {name: float(weight) for name, weight in dict(fields["verdict"]).items()},
             tuple(Training(**step) for step in fields["lineage"]),
         )
@@ -100,7 +135,7 @@ class ModelCard[Architecture: (LepardArchitecture, PointDSCArchitecture, Publish
 def _sizes(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return tuple(map(_sizes, value))
-    if not value > 0:
+    if not (isinstance(value, str | bool) or value > 0):
         raise ValueError(f"its architecture has a size of {value}")
     return value
 
@@ -135,8 +170,9 @@ class ModelFile:
         ) as error:
             raise ModelError(f"{path} is damaged, or is not an o3d-lepard model: {error}") from error
 
-    def require(self, method: str | None, path: Path) -> None:
-        if method not in (None, own := self.card.architecture.method):
+    def require(self, method: str | None, path: Path, or_published: bool = False) -> None:
+        own = self.card.architecture.method
+        if method not in (None, own) and not (or_published and own == f"published-{method}"):
             raise ModelError(f"{path} is a {own} model, and a {method} one is needed here")
 
     def write(self, path: Path) -> None:

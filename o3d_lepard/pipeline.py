@@ -16,6 +16,7 @@ from o3d_lepard.matches import PointMatches
 from o3d_lepard.parallel import both, usable_cores
 from o3d_lepard.points import finite_rows
 from o3d_lepard.poses import uncentred
+from o3d_lepard.published_lepard import PublishedLepardMatcher
 from o3d_lepard.refinement import default_distance, refine_pose
 from o3d_lepard.result import RegistrationResult
 from o3d_lepard.runtime import Device, check_hardware
@@ -24,6 +25,7 @@ from o3d_lepard.units import unit_trouble
 from o3d_lepard.verdict import Verdict, explain_doubt
 
 _LEAST_MATCH_CONFIDENCE = 0.05
+_ON_A_DEVICE = LepardMatcher, PublishedLepardMatcher, PointDSC, Spectral
 
 
 class Matches(NamedTuple):
@@ -95,7 +97,7 @@ def register(
         if candidates.agree(verdict.candidate, refined) and candidates.allows(refined):
             poses[0] = refined
     pose, *rivals = [uncentred(own, here, there) for own in poses] or [guess.pose]
-    graphs = [part for part in (chosen, *estimators) if isinstance(part, LepardMatcher | PointDSC | Spectral)]
+    graphs = [part for part in (chosen, *estimators) if isinstance(part, _ON_A_DEVICE)]
     return RegistrationResult(
         pose,
         verdict,

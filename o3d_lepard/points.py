@@ -6,6 +6,7 @@ from o3d_lepard.errors import CloudError
 
 MOST_POINTS = 200_000_000
 LARGEST = 1e100  # beyond it squares overflow; some scanners mark a missing point with the largest double
+_MESH_SAMPLES = 100_000
 
 
 def as_points(values: object) -> np.ndarray:
@@ -27,3 +28,16 @@ def finite_rows(points: np.ndarray) -> np.ndarray:
     if not len(points) or (points.min() > -LARGEST and points.max() < LARGEST):
         return np.arange(len(points))
     return np.flatnonzero((np.abs(points) < LARGEST).all(1))
+
+
+def sample_triangles(corners: np.ndarray) -> np.ndarray:
+    """Evenly over the area: a CAD model's vertices say little about its faces."""
+    edges = corners[:, 1:] - corners[:, :1]
+    areas = np.nan_to_num(np.linalg.norm(np.cross(edges[:, 0], edges[:, 1]), axis=1), posinf=0)
+    if not areas.any():
+        raise CloudError("its triangles have no area")
+    rng = np.random.default_rng(0)
+    chosen = rng.choice(len(areas), _MESH_SAMPLES, p=areas / areas.sum())
+    return corners[chosen, 0] + np.einsum(
+        "ne,nec->nc", rng.dirichlet([1, 1, 1], _MESH_SAMPLES)[:, 1:], edges[chosen]
+    )

@@ -1,13 +1,14 @@
-"""A pose as four lines of four numbers, which CloudCompare and `numpy.loadtxt` read."""
+"""Poses in text files. A single one is four lines of four numbers, as CloudCompare and NumPy have it."""
 
 from pathlib import Path
 
 import numpy as np
+from scipy.spatial.transform import Rotation
 
 from o3d_lepard.atomic import replacing
 from o3d_lepard.errors import InputError
 from o3d_lepard.files.text import read_table
-from o3d_lepard.poses import checked_pose
+from o3d_lepard.poses import checked_pose, make_pose
 
 
 def read_pose(path: Path) -> np.ndarray:
@@ -22,3 +23,31 @@ def write_pose(pose: np.ndarray, path: Path) -> None:
     rows = (" ".join(np.format_float_positional(value, trim="0") for value in row) for row in pose)
     with replacing(path) as draft:
         draft.write_text("".join(f"{row}\n" for row in rows))
+
+
+def read_log(path: Path, size: int) -> dict[tuple[int, int], np.ndarray]:
+    """Redwood's format: three whole numbers, of which the first two are the key, and then a square matrix."""
+    try:
+        numbers = np.array(path.read_text("utf-8-sig").split(), float)
+        if len(numbers) % (3 + size**2):
+            raise ValueError(f"each record must be three numbers and a {size} x {size} matrix")
+        rows = numbers.reshape(-1, 3 + size**2)
+        records = {(int(row[0]), int(row[1])): row[3:].reshape(size, size) for row in rows}
+        return {key: checked_pose(matrix) if size == 4 else matrix for key, matrix in records.items()}
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {error}") from error
+
+
+def read_trajectory(path: Path) -> np.ndarray:
+    """N x 4 x 4, from a .log, or from rows of 12 or 16 numbers (KITTI), or of 8 (TUM)."""
+    if path.suffix.lower() == ".log":
+        return np.array(list(read_log(path, 4).values()))
+    try:
+        rows = read_table(path).values
+        if rows.shape[1] == 8:  # a time, a shift and a quaternion
+            return np.array([make_pose(Rotation.from_quat(row[4:]).as_matrix(), row[1:4]) for row in rows])
+        if rows.shape[1] not in (12, 16):
+            raise ValueError(f"a pose needs 8, 12 or 16 numbers in a row, and these have {rows.shape[1]}")
+        return np.array([checked_pose(np.r_[row, 0, 0, 0, 1][:16].reshape(4, 4)) for row in rows])
+    except (OSError, ValueError) as error:
+        raise InputError(f"cannot read {path}: {error}") from error

@@ -1,5 +1,7 @@
 """Rigid poses as 4 x 4 matrices, and how far one is from another."""
 
+from pathlib import PurePath
+
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.spatial.transform import Rotation
@@ -41,7 +43,7 @@ def exactly_rigid(pose: np.ndarray) -> np.ndarray:
 
 def checked_pose(values: object) -> np.ndarray:
     """A copy. Its numbers may have been rounded, so it is only nearly rigid."""
-    pose = np.array(values, float)
+    pose = np.array(np.nan if isinstance(values, str | PurePath) else values, float)
     if (
         pose.shape != (4, 4)
         or not np.isfinite(pose).all()

@@ -109,7 +109,7 @@ def load_runtime(path: Path, device: Device, threads: int | None, method: str | 
     """Loads a model once for all calls, and again when its file has changed."""
     check_hardware(device, threads)
     runtime = _load_runtime(path, path.stat().st_mtime_ns if path.is_file() else None, device, threads)
-    runtime.model.require(method, path)
+    runtime.model.require(method, path, or_published=True)
     return runtime
 
 

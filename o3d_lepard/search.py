@@ -11,9 +11,10 @@ from o3d_lepard.cloud import PreparedCloud
 from o3d_lepard.estimators import Estimator, PointDSC, Spectral, propose
 from o3d_lepard.guess import Guess
 from o3d_lepard.lepard import LepardMatcher
-from o3d_lepard.matchers import BUDGETS, Matcher
-from o3d_lepard.matches import Look, PointMatches
+from o3d_lepard.matchers import Matcher
+from o3d_lepard.matches import BUDGETS, Look, PointMatches
 from o3d_lepard.model_file import SHIPPED_POINTDSC
+from o3d_lepard.published_lepard import PublishedLepardMatcher
 from o3d_lepard.runtime import load_runtime
 from o3d_lepard.tiles import area_ratio, sharpen_whole
 from o3d_lepard.verdict import Verdict, judge, rank
@@ -78,7 +79,7 @@ class PoseSearch:
     def _verdict_weights(self) -> Mapping[str, float]:
         """A Lepard has its own. A PointDSC's ask nothing of the matches but which pose they prefer."""
         for part in (self._matcher, *self._estimators):
-            if isinstance(part, LepardMatcher | PointDSC):
+            if isinstance(part, LepardMatcher | PublishedLepardMatcher | PointDSC):
                 return part.runtime.model.card.verdict
         return _shipped_pointdsc(self._threads).runtime.model.card.verdict
 

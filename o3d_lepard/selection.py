@@ -11,8 +11,7 @@ from scipy.special import expit
 from o3d_lepard.candidates import Candidates, Proposal, distinct_proposals
 from o3d_lepard.cloud import PreparedCloud
 from o3d_lepard.errors import CloudError
-from o3d_lepard.matchers import BUDGETS
-from o3d_lepard.matches import PointMatches
+from o3d_lepard.matches import BUDGETS, PointMatches
 from o3d_lepard.parallel import both
 from o3d_lepard.poses import centred, exactly_rigid, make_pose, uncentred
 from o3d_lepard.runtime import Runtime

@@ -45,6 +45,10 @@ def draw_before_and_after(source: PreparedCloud, target: PreparedCloud, pose: np
         panel = _panel(placed @ _VIEW.T, fixed @ _VIEW.T, spacing)
         ImageDraw.Draw(panel).text((16, 10), text, "black", ImageFont.load_default(24))
         picture.paste(panel, (column * _PANEL[0], 0))
+    for row, (name, colour) in enumerate({"source": _SOURCE_COLOUR, "target": _TARGET_COLOUR}.items()):
+        ImageDraw.Draw(picture).text(
+            (2 * _PANEL[0] - 80, 12 + 22 * row), name, colour, ImageFont.load_default(18)
+        )
     with replacing(path) as draft:
         picture.save(draft, "PNG")
 

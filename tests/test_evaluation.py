@@ -7,7 +7,7 @@ from helpers import cloud, gap
 from scipy.spatial.transform import Rotation
 
 from o3d_lepard import InputError
-from o3d_lepard.evaluation import datasets, scoring
+from o3d_lepard.evaluation import datasets, measures, scoring
 from o3d_lepard.poses import make_pose
 
 
@@ -20,7 +20,7 @@ def test_the_benchmarks_rmse_approximates_the_real_one(room):
     order, scale = [3, 4, 5, 0, 1, 2], np.repeat([1, 2], 3)
     information = information[np.ix_(order, order)] * np.outer(scale, scale)
     pose = truth @ make_pose(Rotation.from_rotvec([0.02, -0.03, 0.04]).as_matrix(), (0.05, 0.1, 0))
-    assert scoring.benchmark_rmse(pose, truth, information) == pytest.approx(
+    assert measures.benchmark_rmse(pose, truth, information) == pytest.approx(
         gap(source, pose, truth), rel=0.03
     )
 

@@ -10,7 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from o3d_lepard import ModelError
 from o3d_lepard.estimators import load_estimator
-from o3d_lepard.exports.published import import_pointdsc, load_published_pointdsc, published_pointdsc_key
+from o3d_lepard.exports.importing import import_checkpoint
+from o3d_lepard.exports.published_pointdsc import load_published_pointdsc, published_pointdsc_key
 from o3d_lepard.lightning_modules.losses import inlier_loss, spectral_loss
 from o3d_lepard.lightning_modules.metrics import InlierScores
 from o3d_lepard.lightning_modules.networks import spectral
@@ -140,7 +141,7 @@ def test_an_imported_checkpoint_gives_the_authors_pose_in_any_unit(reference, tm
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
-        (lambda state: [1, 2], "not a PointDSC checkpoint"),
+        (lambda state: [1, 2], "neither Lepard's nor PointDSC's"),
         (lambda state: state | {"sigma": torch.tensor([np.nan])}, "not finite"),
         (lambda state: state | {"sigma_spat": torch.tensor([0.37])}, "--inlier-distance"),
         (lambda state: state | {"hook": print}, "plain tensors"),
@@ -149,5 +150,5 @@ def test_an_imported_checkpoint_gives_the_authors_pose_in_any_unit(reference, tm
 def test_checkpoints_that_cannot_be_imported_are_named(reference, tmp_path, change, cause):
     torch.save(change(Golden(reference / "pointdsc_3dmatch.npz").state), tmp_path / "bad.pkl")
     with pytest.raises(ModelError, match=cause):
-        import_pointdsc(tmp_path / "bad.pkl", tmp_path / "model.zip")
+        import_checkpoint(tmp_path / "bad.pkl", tmp_path / "model.zip")
     assert not (tmp_path / "model.zip").exists()

@@ -184,6 +184,7 @@ def test_matches_index_the_given_rows(room):
         (np.full((99, 3), np.nan), "0 are finite"),
         (np.eye(99, 3) + 1e200, "0 are finite and below 1e"),
         (np.float32(np.random.default_rng(0).normal(5e6, 2, (999, 3))), "single precision"),
+        (np.random.default_rng(0).normal((8.5, 47.4, 400), (1e-4, 1e-4, 3), (999, 3)), "latitude"),
         (np.ones((99, 3)), "same point"),
         (np.tile(np.eye(3), (99, 1)), "distinct points"),
         (np.ones((3, 99)), r"shape \(3, 99\)"),

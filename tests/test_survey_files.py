@@ -1,5 +1,6 @@
 import laspy
 import numpy as np
+import open3d as o3d
 import pye57
 import pytest
 from helpers import run_command
@@ -52,6 +53,22 @@ def test_a_moved_las_keeps_its_attributes_and_a_true_coordinate_system(tmp_path,
     np.testing.assert_array_equal(moved.header.scales, given.header.scales)
     for name in list(given.point_format.dimension_names)[3:]:
         np.testing.assert_array_equal(moved[name], given[name])
+
+
+def test_a_las_header_that_promises_too_little_is_refused(tmp_path, rng):
+    write_las(path := tmp_path / "a.las", rng.normal(size=(300, 3)))
+    path.write_bytes((whole := path.read_bytes())[:247] + (100).to_bytes(8, "little") + whole[255:])
+    with pytest.raises(CloudError, match="promises 100 points, and it holds 300"):
+        read_cloud(path)
+
+
+@pytest.mark.parametrize("name", ["b.ply", "b.pcd"])
+def test_deep_colours_stay_whole_and_open3d_gets_bytes(tmp_path, rng, name):
+    las = write_las(tmp_path / "a.las", rng.normal(size=(3000, 3)))
+    write_moved(read_scan(tmp_path / "a.las"), np.eye(4), tmp_path / name)
+    colours = o3d.t.io.read_point_cloud(tmp_path / name).point.colors.numpy()
+    np.testing.assert_allclose(colours[:, 0], las.red / 257, atol=0.5)
+    np.testing.assert_array_equal(read_scan(tmp_path / name).columns["red_value"], las.red)
 
 
 def test_nan_rows_are_never_written_as_points(tmp_path):

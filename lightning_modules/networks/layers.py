@@ -85,6 +85,12 @@ def _attention_weights(scores: Tensor, valid: Tensor | None) -> Tensor:
     return masked(scores, None if valid is None else valid[:, None, None]).softmax(-1)
 
 
+def attend(query: Tensor, key: Tensor, value: Tensor) -> Tensor:
+    """With no padding, in heads that are runs of channels."""
+    query, key, value = map(_split_heads, (query, key, value))
+    return _join_heads(_attention_weights(query * query.shape[-1] ** -0.5 @ key.mT, None) @ value)
+
+
 def rotary_angles(points: Tensor, width: int) -> Tensor:
     """The angles by which `Attention` turns queries and keys, for points in coarse voxels."""
     rates = 2.0 * 0.55 ** torch.arange(width // HEADS // 6, device=points.device, dtype=torch.float32)

@@ -1,6 +1,6 @@
 """Overlapping pairs among the scans of generated scenes."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from itertools import combinations
 from typing import NamedTuple
 
@@ -26,7 +26,10 @@ class ScanPair(NamedTuple):
 
     source: np.ndarray
     target: np.ndarray
-    overlap: float  # the share of the smaller scan's area that the other one sees
+    overlap: float  # the share of the smaller scan's area that the other one sees; NaN if unknown
+
+
+type PairSource = Callable[[np.random.Generator], Iterator[ScanPair]]
 
 
 def scene_pairs(rng: np.random.Generator, scene: str, most: int = 8) -> list[ScanPair]:

@@ -9,7 +9,7 @@ from scipy.spatial.transform import Rotation
 
 from o3d_lepard.lightning_modules.scenes.dice import Dice
 from o3d_lepard.lightning_modules.scenes.layout import yaw
-from o3d_lepard.lightning_modules.scenes.pairs import endless_pairs
+from o3d_lepard.lightning_modules.scenes.pairs import PairSource, endless_pairs
 from o3d_lepard.poses import make_pose, move, random_rotation, uncentred
 
 _SCENES = {"room": 0.6, "street": 0.15, "object": 0.25}
@@ -28,14 +28,17 @@ class Trial(NamedTuple):
     init: np.ndarray | None
 
 
-def endless_trials(rng: np.random.Generator) -> Iterator[Trial]:
-    dice = Dice(rng)
+def endless_trials(rng: np.random.Generator, own: PairSource | None = None) -> Iterator[Trial]:
+    """Half of them rest on the user's `own` pairs. No unrelated one does, since any two of those may overlap."""
+    dice, own_pairs = Dice(rng), own(rng) if own else None
     streams = {scene: endless_pairs(rng, {scene: 1}, per_scene=1) for scene in _SCENES}
     earlier = {scene: deque([next(streams[scene]).target], 12) for scene in _SCENES}
     while True:
         scene, kind = _draw(dice, _SCENES), _draw(dice, _KINDS)
-        source, own_target, _ = next(streams[scene])
-        target, others = own_target, list(earlier[scene])
+        others, is_own = list(earlier[scene]), kind != "unrelated" and own_pairs and dice.chance(0.5)
+        source, target, _ = next(own_pairs if own_pairs and is_own else streams[scene])
+        if not is_own:
+            earlier[scene].append(target)
         match kind:
             case "unrelated":
                 target = others.pop()
@@ -47,7 +50,6 @@ def endless_trials(rng: np.random.Generator) -> Iterator[Trial]:
                 target = _side_by_side(dice, target, [target])
         if dice.chance(_IN_A_WHOLE):
             target = _side_by_side(dice, target, others[: dice.rng.integers(3, 12)])
-        earlier[scene].append(own_target)
         arrival = _pose(dice, _draw(dice, _ARRIVALS), source, target)
         truth = np.linalg.inv(arrival)
         init = (

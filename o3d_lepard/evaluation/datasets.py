@@ -1,40 +1,48 @@
-"""Folders of scans with known poses, in the 3DMatch layout or listed in `pairs.json`."""
+"""Folders of scans with known poses: listed in `pairs.json`, or in one of the papers' layouts."""
 
 import json
-from collections.abc import Iterator
 from pathlib import Path
-from typing import NamedTuple
-
-import numpy as np
 
 from o3d_lepard.errors import InputError
-from o3d_lepard.files import SUFFIXES
+from o3d_lepard.evaluation.known_pairs import KnownPair
+from o3d_lepard.evaluation.paper_layouts import LAYOUTS, Sets
+from o3d_lepard.files import SUFFIXES, split_scan_number
 from o3d_lepard.poses import checked_pose
 
-
-class KnownPair(NamedTuple):
-    source: Path
-    target: Path
-    truth: np.ndarray  # source into target
-    information: np.ndarray | None = None  # 6 x 6, for the 3DMatch benchmark's test
+TRAINING_SETS = "train", "val"
 
 
-def find_sets(folder: Path) -> dict[str, list[KnownPair]]:
-    """The folder's pairs by the name of their set. All their files exist."""
+def find_sets(folder: Path) -> Sets:
+    """The rigid pairs to test on, by the name of their set. As in 3DMatch, consecutive ones do not count."""
+    sets = require_sets(folder)
+    if any(pairs[0].benchmark == "4DMatch" for pairs in sets.values()):
+        raise InputError(f"the scans in {folder} deform, so no pose aligns them; use --paper")
+    return {
+        name: [pair for pair in sets[name] if not pair.consecutive] or sets[name] for name in tested(sets)
+    }
+
+
+def tested(sets: Sets) -> list[str]:
+    return [name for name in sets if name not in TRAINING_SETS] or list(sets)
+
+
+def require_sets(folder: Path, descriptor: str | None = None) -> Sets:
+    if sets := all_sets(folder, descriptor):
+        return sets
+    raise InputError(f"{folder} has neither pairs.json nor one of the papers' layouts")
+
+
+def all_sets(folder: Path, descriptor: str | None = None) -> Sets:
+    """Perhaps none. All their files exist. With a `descriptor`, those are PointDSC's files where it has any."""
     if (folder / "pairs.json").is_file():
         sets = {folder.resolve().name: _listed_pairs(folder / "pairs.json")}
     else:
-        sets = {}
-        for log in sorted(folder.glob("benchmarks/*/*/gt.log")):
-            scans = folder / "fragments" / log.parent.name
-            sets.setdefault(log.parent.parent.name, []).extend(_benchmark_pairs(log, scans))
-    if not sets:
-        raise InputError(f"{folder} has neither pairs.json nor benchmarks/SET/SCENE/gt.log")
+        sets = {name: pairs for layout in LAYOUTS for name, pairs in layout(folder, descriptor).items()}
     for name, pairs in sets.items():
         if not pairs:
             raise InputError(f"the set {name} in {folder} has no pairs")
         for path in sorted({path for pair in pairs for path in pair[:2]}):
-            if not path.is_file():
+            if not split_scan_number(path)[0].is_file():
                 raise InputError(f"the set {name} needs {path}, which is missing")
     return sets
 
@@ -42,7 +50,7 @@ def find_sets(folder: Path) -> dict[str, list[KnownPair]]:
 def _listed_pairs(listing: Path) -> list[KnownPair]:
     def scan(name: object) -> Path:
         options = [listing.parent / f"{name}{suffix}" for suffix in (*SUFFIXES, "")]
-        return next((path for path in options if path.is_file()), options[0])
+        return next((path for path in options if split_scan_number(path)[0].is_file()), options[0])
 
     place, pairs = "", []
     try:
@@ -58,27 +66,3 @@ def _listed_pairs(listing: Path) -> list[KnownPair]:
     except ValueError as error:
         raise InputError(f"cannot read {listing}{place}: {error}") from error
     return pairs
-
-
-def _benchmark_pairs(log: Path, scans: Path) -> Iterator[KnownPair]:
-    """As in the benchmark, consecutive fragments do not count."""
-    information = _records(log.with_suffix(".info"), 6)
-    for (target, source), truth in _records(log, 4).items():
-        if source > target + 1:
-            if (target, source) not in information:
-                raise InputError(f"{log.with_suffix('.info')} has no record for the pair {target} {source}")
-            paths = (scans / f"cloud_bin_{index}.ply" for index in (source, target))
-            yield KnownPair(next(paths), next(paths), truth, information[target, source])
-
-
-def _records(path: Path, size: int) -> dict[tuple[int, int], np.ndarray]:
-    try:
-        numbers = np.array(path.read_text("utf-8-sig").split(), float)
-        if len(numbers) % (3 + size**2):
-            raise ValueError(f"each record must be three numbers and a {size} x {size} matrix")
-        records = {
-            (int(r[0]), int(r[1])): r[3:].reshape(size, size) for r in numbers.reshape(-1, 3 + size**2)
-        }
-        return {pair: checked_pose(matrix) if size == 4 else matrix for pair, matrix in records.items()}
-    except (OSError, ValueError) as error:
-        raise InputError(f"cannot read {path}: {error}") from error

@@ -9,7 +9,7 @@ from rich.progress import track
 from rich.table import Table
 from rich.text import Text
 
-from o3d_lepard.evaluation.datasets import KnownPair
+from o3d_lepard.evaluation.known_pairs import KnownPair
 from o3d_lepard.evaluation.scoring import Summary
 
 _COLUMNS = (
@@ -50,4 +50,16 @@ def print_table(results: Mapping[str, Mapping[str, Summary]]) -> None:
             table.add_row(
                 Text(name), method, *("" if value is None else format(value, form) for value, form in cells)
             )
+    Console(width=200).print(table)
+
+
+def print_paper_table(results: Mapping[str, Mapping[str, float]]) -> None:
+    """`results` are by set, then by measure."""
+    table = Table("Measure", box=box.MARKDOWN)
+    for name in results:
+        table.add_column(Text(name), justify="right")
+    for measure in dict.fromkeys(measure for own in results.values() for measure in own):
+        table.add_row(
+            measure, *(f"{round(own[measure], 2):g}" if measure in own else "" for own in results.values())
+        )
     Console(width=200).print(table)

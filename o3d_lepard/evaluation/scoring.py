@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import open3d as o3d
-from scipy.spatial.transform import Rotation
 
 from o3d_lepard.cloud import prepare_as
-from o3d_lepard.evaluation.datasets import KnownPair
+from o3d_lepard.evaluation.known_pairs import KnownPair, load_pair
+from o3d_lepard.evaluation.measures import BENCHMARK_RMSE, benchmark_rmse
 from o3d_lepard.evaluation.peers import open3d_ransac
 from o3d_lepard.pipeline import register
 from o3d_lepard.points import finite_rows
@@ -18,7 +18,6 @@ from o3d_lepard.poses import make_pose, move, random_rotation, rotation_error, s
 from o3d_lepard.result import RegistrationResult
 from o3d_lepard.surface import shared_voxels
 
-_BENCHMARK_RMSE = 0.2
 _BENCHMARK_VOXEL = 0.05
 _PEER_POINTS = 5000  # about what the benchmark's voxel leaves of a fragment
 _COARSE_POINTS = 352
@@ -79,7 +78,8 @@ def run_methods(
     rng = np.random.default_rng(0)
     outcomes: dict[str, list[Outcome]] = {name: [] for name in methods}
     for pair in pairs:
-        clouds = [prepare_as(str(path), path) for path in (pair.source, pair.target)]
+        loaded = load_pair(pair)
+        clouds = prepare_as(str(pair.source), loaded.source), prepare_as(str(pair.target), loaded.target)
         source, target = (cloud.points[finite_rows(cloud.points)] for cloud in clouds)
         surfaces = [cloud.surface for cloud in clouds]
         usual_voxel, coarse_voxel = shared_voxels(surfaces, (_PEER_POINTS, _COARSE_POINTS), 1.0)
@@ -95,20 +95,13 @@ def run_methods(
                 found = method(scrambled, target, voxel)
                 seconds = time.perf_counter() - start
             pose = getattr(found, "transformation", found) @ scramble
-            degrees, shift = rotation_error(pose, pair.truth), shift_error(pose, pair.truth, centre)
+            degrees, shift = rotation_error(pose, loaded.truth), shift_error(pose, loaded.truth, centre)
             if pair.information is None:
                 right = degrees < protocol.max_degrees and shift < (protocol.max_shift or coarse_voxel)
             else:
-                right = benchmark_rmse(pose, pair.truth, pair.information) <= _BENCHMARK_RMSE
+                right = benchmark_rmse(pose, loaded.truth, pair.information) <= BENCHMARK_RMSE
             outcomes[name].append(Outcome(right, degrees, shift, seconds, getattr(found, "trusted", None)))
     return outcomes
-
-
-def benchmark_rmse(pose: np.ndarray, truth: np.ndarray, information: np.ndarray) -> float:
-    """The 3DMatch benchmark's estimate of the error over the overlap."""
-    error = np.linalg.inv(truth) @ pose
-    twist = np.r_[error[:3, 3], Rotation.from_matrix(error[:3, :3]).as_quat(canonical=True)[:3]]
-    return float(np.sqrt(max(0, twist @ information @ twist / information[0, 0])))
 
 
 def summarise(outcomes: list[Outcome]) -> Summary:

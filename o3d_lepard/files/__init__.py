@@ -3,18 +3,16 @@
 Open3D's readers fill a cut or odd file with junk, without a word, so none of them is used.
 """
 
-import os
 from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import open3d as o3d
 
 from o3d_lepard.atomic import check_output, replacing
 from o3d_lepard.errors import CloudError, InputError
-from o3d_lepard.files.columns import COLOURS, NORMALS, POSITIONS, Scan, full_colour, stacked
+from o3d_lepard.files.columns import NORMALS, POSITIONS, Scan, stacked
 from o3d_lepard.poses import move
 
 _MOST_BYTES = 32 << 30
@@ -31,29 +29,6 @@ _FORMATS = {
 }
 SUFFIXES = tuple(_FORMATS)
 _WRITTEN = ".ply", ".pcd", ".las", ".laz", ".xyz", ".asc", ".txt", ".csv"
-
-
-class MeshVertices(o3d.geometry.PointCloud):
-    """A cloud that remembers the faces between its points, so that `register` can use them."""
-
-    triangles: np.ndarray
-    vertex_count: int
-
-
-def read_cloud(path: str | os.PathLike[str]) -> o3d.geometry.PointCloud:
-    """A scan or mesh file as an Open3D cloud. Raises `CloudError` if it cannot be read whole."""
-    scan = read_scan(Path(path))
-    points, columns = o3d.utility.Vector3dVector(scan.points), scan.columns
-    if scan.triangles is None:
-        cloud = o3d.geometry.PointCloud(points)
-    else:
-        cloud = MeshVertices(points)
-        cloud.triangles, cloud.vertex_count = scan.triangles, len(points)
-    if scan.has(NORMALS):
-        cloud.normals = o3d.utility.Vector3dVector(stacked(columns, NORMALS))
-    if scan.has(COLOURS):
-        cloud.colors = o3d.utility.Vector3dVector(stacked(columns, COLOURS) / full_colour(columns))
-    return cloud
 
 
 def read_scan(given: Path) -> Scan:
@@ -103,7 +78,7 @@ def write_moved(scan: Scan, pose: np.ndarray, path: Path) -> None:
             )
     try:
         with replacing(path) as draft:
-            _format(path, "write")(scan._replace(columns=scan.columns | moved), draft)
+            _format(path, "write")(scan._replace(columns=moved | scan.columns | moved), draft)
     except ValueError as error:
         raise InputError(f"cannot write {path}: {error}") from error
 

@@ -56,6 +56,15 @@ def colours_up_to(white: int, columns: Columns) -> Columns:
     return {name: np.round(np.nan_to_num(columns[name] * factor)).astype(kind) for name in COLOURS}
 
 
+def with_byte_colours(scan: Scan) -> Columns:
+    """Readers of PLY and PCD expect bytes. Finer colours stay too, under other names."""
+    if not scan.has(COLOURS):
+        return scan.columns
+    rounded, factor = colours_up_to(255, scan.columns), full_colour(scan.columns) / 255
+    is_exact = all(np.allclose(rounded[name] * factor, scan.columns[name], 0, 1e-6) for name in COLOURS)
+    return scan.columns | rounded | ({} if is_exact else {f"{n}_value": scan.columns[n] for n in COLOURS})
+
+
 def narrowed(values: np.ndarray, *kinds: np.typing.DTypeLike) -> np.ndarray:
     """In the first of the types that holds every value."""
     with np.errstate(invalid="ignore", over="ignore"):

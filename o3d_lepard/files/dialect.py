@@ -11,10 +11,10 @@ _NUMBER = (
     r"[-+]?(?:(?:\d{{1,3}}(?:[{1}]\d{{3}})+(?={0}|$)|\d+)(?:{0}\d*)?|{0}\d+)(?:e[-+]?\d+)?|[-+]?(?:nan|inf).*"
 )
 _NUMBERS = {
-    mark: re.compile(_NUMBER.format(re.escape(mark), f"{other}' \xa0\u202f"), re.IGNORECASE)
+    mark: re.compile(_NUMBER.format(re.escape(mark), f"{other}' \xa0\u202f\u2019\ufffd"), re.IGNORECASE)
     for mark, other in (".,", ",.")
 }
-_GROUPED = re.compile(r"-?[1-9]\d{0,2}(,\d{3})?")
+_GROUPED = re.compile(r"-?(0|[1-9]\d{0,2}([,.]\d{3})?)")
 
 
 class Dialect(NamedTuple):
@@ -60,14 +60,15 @@ def find_dialect(lines: Sequence[str]) -> Dialect:
 
 def _settle_commas(dialect: Dialect, rows: list[list[str]]) -> Dialect:
     cells = [cell for row in rows for cell in row[:6] if dialect.is_number(cell)]
+    positions = [cell for row in rows for cell in row[:3] if dialect.is_number(cell)]
+    # Where commas mark decimals, points group digits, and ; parts the columns.
+    marked = [cell for cell in positions if "," in cell or ("." in cell and dialect.separator == ";")]
+    if all(map(_GROUPED.fullmatch, positions)) and 0 < len(marked) < len(positions):
+        raise ValueError(
+            f"the mark in {marked[0]} could be for decimals or thousands; save it without grouping"
+        )
     if any("." in cell for cell in cells):
         return dialect
     if dialect.separator == "," and any(re.fullmatch(r"0\d+", cell) for row in rows for cell in row[1:6:2]):
         raise ValueError("its commas seem to mark both decimals and columns; save it with ; between columns")
-    if not any("," in cell for cell in cells):
-        return dialect
-    positions = [cell for row in rows for cell in row[:3] if dialect.is_number(cell)]
-    if all(map(_GROUPED.fullmatch, positions)) and len({"," in cell for cell in positions}) == 2:
-        example = next(cell for cell in positions if "," in cell)
-        raise ValueError(f"the comma in {example} could mark decimals or thousands; save it without grouping")
-    return dialect._replace(decimal_mark=",")
+    return dialect._replace(decimal_mark=",") if any("," in cell for cell in cells) else dialect

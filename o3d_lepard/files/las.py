@@ -20,6 +20,7 @@ from o3d_lepard.files.columns import (
 )
 
 _CHUNK = 1_000_000  # a compressed file that promises too much fails at its end, before memory is taken
+_MOST_PADDING = 20  # in points
 _MOST_STEPS = 2**31 - 2  # from the offset
 _PROJECTION, _WKT = "LASF_Projection", 2112
 _SPATIAL_INDEX = "copc"  # void once the points have moved
@@ -31,6 +32,13 @@ def read(path: Path) -> Scan:
             header = reader.header
             room = (path.stat().st_size - header.offset_to_point_data) // header.point_format.size
             check_count(header.point_count, header.point_count if header.are_points_compressed else room)
+            has_trailer = (
+                header.are_points_compressed
+                or header.number_of_evlrs
+                or header.start_of_waveform_data_packet_record
+            )
+            if room > header.point_count + _MOST_PADDING and not has_trailer:
+                raise ValueError(f"its header promises {header.point_count:,} points, and it holds {room:,}")
             chunks = [_columns(points) for points in reader.chunk_iterator(_CHUNK)]
     except (laspy.LaspyException, lazrs.LazrsError, struct.error) as error:
         raise ValueError(f"it is cut short or damaged ({error})") from error
@@ -50,6 +58,8 @@ def write(scan: Scan, path: Path) -> None:
     )
     for records in filter(None, (header.vlrs, header.evlrs)):
         records[:] = [record for record in records if record.user_id not in (_PROJECTION, _SPATIAL_INDEX)]
+    if has_wkt and header.version.minor < 4:
+        header.version = laspy.header.Version(1, 4)
     header.vlrs.extend(scan.coordinate_system)
     header.global_encoding.wkt = has_wkt or (header.point_format.id > 5 and not scan.coordinate_system)
     header.offsets = np.round((points.min(0) + points.max(0)) / 2)

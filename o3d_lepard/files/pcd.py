@@ -7,7 +7,7 @@ from typing import BinaryIO
 import lzf
 import numpy as np
 
-from o3d_lepard.files.columns import COLOURS, NORMALS, Columns, Scan, check_count, colours_up_to, full_colour
+from o3d_lepard.files.columns import COLOURS, NORMALS, Columns, Scan, check_count, with_byte_colours
 from o3d_lepard.files.rows import (
     bytes_left,
     check_ends,
@@ -30,9 +30,10 @@ def read(path: Path) -> Scan:
 
 
 def write(scan: Scan, path: Path) -> None:
-    columns = {f"normal_{n[1]}" if n in NORMALS else one_word(n): own for n, own in scan.columns.items()}
-    if scan.has(COLOURS) and full_colour(columns) == 255:  # others stay three fields, which keeps their depth
-        red, green, blue = (own.astype("<u4") for own in colours_up_to(255, columns).values())
+    given = with_byte_colours(scan).items()
+    columns = {f"normal_{name[1]}" if name in NORMALS else one_word(name): own for name, own in given}
+    if scan.has(COLOURS):
+        red, green, blue = (columns[name].astype("<u4") for name in COLOURS)
         columns = {name: own for name, own in columns.items() if name not in COLOURS}
         columns["rgb"] = (red << 16 | green << 8 | blue).view("<f4")
     header = {
@@ -105,11 +106,14 @@ def _read_compressed(file: BinaryIO, row: np.dtype, counts: list[int], points: i
     return columns
 
 
+@np.errstate(invalid="ignore")
 def _unpack_colours(columns: Columns) -> Columns:
     """`rgb` holds three bytes in the bits of one number, be it a float or an integer."""
     for name in {"rgb", "rgba"} & columns.keys():
         packed = columns.pop(name)
-        bits = packed.astype("<f4").view("<u4") if packed.dtype.kind == "f" else packed.astype(np.int64)
+        # PCL writes it as a whole number in text, whatever the type.
+        is_whole = packed.dtype.kind != "f" or bool(((packed % 1 == 0) & (abs(packed) < 2**32)).all())
+        bits = packed.astype(np.int64) if is_whole else packed.astype("<f4").view("<u4")
         shifts = dict(zip(COLOURS, (16, 8, 0), strict=True)) | ({"alpha": 24} if name == "rgba" else {})
         columns |= {colour: (bits >> shift).astype(np.uint8) for colour, shift in shifts.items()}
     return columns

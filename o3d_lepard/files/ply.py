@@ -8,7 +8,7 @@ from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from o3d_lepard.files.columns import Scan, fan_triangles
+from o3d_lepard.files.columns import Scan, fan_triangles, with_byte_colours
 from o3d_lepard.files.rows import (
     bytes_left,
     check_ends,
@@ -65,7 +65,7 @@ def read(path: Path) -> Scan:
 
 def write(scan: Scan, path: Path) -> None:
     storable = {}
-    for given, values in scan.columns.items():
+    for given, values in with_byte_colours(scan).items():
         name = one_word(given)
         if values.dtype.kind == "f" and values.itemsize < 4:
             storable[name] = values.astype("f4")

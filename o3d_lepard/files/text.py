@@ -54,15 +54,15 @@ def read_table(path: Path, counted: bool = False) -> Table:
         rows = _Rows(dialect, [dialect.cells(line) for _, line in sample[start:] if not _is_comment(line)])
         values = rows.parse(chain(sample[start:], lines), counted)
     preamble = [line for _, line in sample[:start]]
-    if promised := rows.promised + sum(int(line) for line in preamble[-2:] if _is_count(line) and counted):
+    counted |= any(line.startswith("//X") for line in preamble)  # CloudCompare's
+    if promised := rows.promised + sum(int(line) for line in preamble[-2:] if counted and _is_count(line)):
         check_count(promised, len(values))
     return Table(values, rows.names(preamble))
 
 
 def write(scan: Scan, path: Path) -> None:
     """With a header, and with all the digits that each value needs."""
-    columns = {axis: scan.columns[axis] for axis in POSITIONS} | scan.columns
-    is_csv = path.suffix.lower() == ".csv"
+    columns, is_csv = scan.columns, path.suffix.lower() == ".csv"
     # A spreadsheet would take a name that starts with = for a formula.
     names = [one_word(name).lstrip("=+-@") for name in columns]
     with path.open("w", encoding="utf-8", newline="") as file:
@@ -87,7 +87,7 @@ class _Rows:
 
     def parse(self, lines: Iterable[Line], counted: bool) -> np.ndarray:
         blocks, count = [], 0
-        for block in batched(lines, _BLOCK, strict=False):
+        for block in batched(lines, _BLOCK):
             try:
                 blocks.append(self._parse_plain(block))
             except ValueError:
@@ -112,6 +112,10 @@ class _Rows:
                 raise ValueError(
                     f"its header names {len(headers[0])} columns, and its rows have {self._width}"
                 )
+        last = self._dialect.cells(preamble[-1]) if preamble and not _is_comment(preamble[-1]) else []
+        # Words apart by spaces may be a title.
+        if self._dialect.separator and len(last) == self._width and all(last) and len(self._numeric) > 3:
+            raise ValueError(f"its header does not say which are x, y and z: {', '.join(last)}")
         return None
 
     def _parse_plain(self, block: Iterable[Line]) -> np.ndarray:

@@ -44,7 +44,7 @@ def aligned(pair, limit):
 def in_one_frame(pairs):
     """The scans that chains of known poses connect to the best connected one."""
     links = defaultdict(list)
-    for source, target, truth, _ in pairs:
+    for source, target, truth, *_ in pairs:
         links[target].append((source, truth))
         links[source].append((target, np.linalg.inv(truth)))
     queue = [max(links, key=lambda path: len(links[path]))]

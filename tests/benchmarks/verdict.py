@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 import typer
-from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 import o3d_lepard
 from o3d_lepard.evaluation import datasets, scoring
+from o3d_lepard.exports.calibration import is_right
 from o3d_lepard.files import read_scan
 from o3d_lepard.lightning_modules.scenes.trials import endless_trials
-from o3d_lepard.poses import make_pose, move, random_rotation, rms_gap, uncentred
+from o3d_lepard.poses import make_pose, move, random_rotation, uncentred
 
 
 def outcome(source, target, truth, start=None, init=None):
@@ -21,15 +21,12 @@ def outcome(source, target, truth, start=None, init=None):
     result = o3d_lepard.register(move(source, start), target, init=init)
     if truth is None:
         return False, result.trusted, result.confidence
-    probes = source[:: len(source) // 2000 + 1]
-    gaps = KDTree(target).query(move(probes, truth))[0]
-    overlap = probes[gaps <= max(result.voxel_size / 3, gaps.min())]
-    is_right = rms_gap(overlap, result.transformation @ start, truth) < result.voxel_size
-    return is_right, result.trusted, result.confidence
+    right = is_right(source, target, truth, result.voxel_size)(result.transformation @ start)
+    return right, result.trusted, result.confidence
 
 
 def calibration_error(right, confidence):
-    """The mean gap between confidence and the share of right poses, over ten bins by their numbers of pairs."""
+    """The mean gap between confidence and the share of right poses, over ten bins, weighted by size."""
     bins = np.minimum(confidence * 10, 9).astype(int)
     return np.abs(np.bincount(bins, confidence - right)).sum() / len(right)
 
@@ -71,7 +68,7 @@ def from_different_scenes(pairs, rng):
 
 
 def main(scans: Path, pairs: int | None = None, others: int = 200):
-    """SCANS holds 3dmatch/, kitti/ and dragon/. PAIRS are for the first row, and OTHERS for each of the rest."""
+    """SCANS holds 3dmatch/, kitti/ and dragon/. PAIRS are for the first row, OTHERS for the rest."""
     rng, folders = np.random.default_rng(0), ("3dmatch", "kitti", "dragon")
     pooled = [pair for name in folders for own in datasets.find_sets(scans / name).values() for pair in own]
     rooms = [pair for pair in pooled if pair.information is not None]

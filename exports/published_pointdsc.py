@@ -1,4 +1,4 @@
-"""Loads the weights of the methods' authors, which users obtain themselves, into our networks."""
+"""Loads the weights of PointDSC's authors, which users obtain themselves, into our network."""
 
 import json
 import re
@@ -8,10 +8,8 @@ from pathlib import Path
 from torch import Tensor
 
 from o3d_lepard.errors import ModelError
-from o3d_lepard.exports.onnx_export import export_model
 from o3d_lepard.lightning_modules.networks.pointdsc import PointDSC
-from o3d_lepard.lightning_modules.recipe_module import read_tensors
-from o3d_lepard.model_file import SHIPPED_POINTDSC, ModelCard, ModelFile, PublishedPointDSCArchitecture
+from o3d_lepard.model_file import PublishedPointDSCArchitecture
 
 _MOST_MATCHES = 3000  # all of them go through the quadratic part
 # The authors' inlier distance and length tolerance, for 3DMatch and for KITTI.
@@ -34,22 +32,14 @@ _POINTDSC_NAMES = {
 }
 
 
-def import_pointdsc(checkpoint: Path, output: Path, inlier_distance: float | None = None) -> list[str]:
-    """Writes a model for `estimator=`, and returns the checkpoint's keys that it has no use for."""
-    state = read_tensors(checkpoint)
-    try:
-        if not (isinstance(state, dict) and all(isinstance(value, Tensor) for value in state.values())):
-            raise ModelError("it is not a PointDSC checkpoint: it holds more than named tensors")
-        if not all(value.isfinite().all() for value in state.values()):
-            raise ModelError("some of its weights are not finite")
-        network, unused = load_published_pointdsc(state)
-        distances = _distances(checkpoint, state, inlier_distance)
-    except ModelError as error:
-        raise ModelError(f"cannot import {checkpoint}: {error}") from error
+def import_pointdsc(
+    state: Mapping[str, Tensor], checkpoint: Path, inlier_distance: float | None
+) -> tuple[PointDSC, PublishedPointDSCArchitecture, list[str]]:
+    """With the keys that the network has no use for."""
+    network, unused = load_published_pointdsc(state)
     shape = network.start.out_features, len(network.blocks), _MOST_MATCHES
-    verdict = ModelFile.read(SHIPPED_POINTDSC).card.verdict
-    export_model(network, ModelCard(PublishedPointDSCArchitecture(*shape, *distances), verdict, ()), output)
-    return [key for key in unused if key != "sigma_spat"]
+    settings = PublishedPointDSCArchitecture(*shape, *_distances(checkpoint, state, inlier_distance))
+    return network, settings, [key for key in unused if key != "sigma_spat"]
 
 
 def _distances(

@@ -1,0 +1,40 @@
+"""The papers' measures, each for one pair."""
+
+import numpy as np
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
+
+BENCHMARK_RMSE = 0.2  # of a right pose
+
+
+def inlier_ratio(places: np.ndarray, target: np.ndarray, distance: float) -> float:
+    """The share of matches whose source end belongs (`places`) near their target end; 0 under three."""
+    return float(np.mean(np.linalg.norm(places - target, axis=1) < distance)) if len(places) >= 3 else 0.0
+
+
+def inlier_scores(kept: np.ndarray, true: np.ndarray) -> list[float]:
+    """Precision, recall and F1 of the matches that are kept; each is 0 where it is undefined."""
+    hits, n_kept, n_true = (int(mask.sum()) for mask in (kept & true, kept, true))
+    return [hits / max(1, n_kept), hits / max(1, n_true), 2 * hits / max(1, n_kept + n_true)]
+
+
+def blended(values: np.ndarray, anchors: np.ndarray, points: np.ndarray, reach: float = np.inf) -> np.ndarray:
+    """At each point, its three nearest anchors' values by inverse distance. Beyond `reach` they hardly count."""
+    gaps, nearest = KDTree(anchors).query(points, 3)
+    weights = 1 / np.where(gaps > reach, 1e10, gaps.clip(min=1e-10))
+    return np.einsum("nk,nkc->nc", weights / weights.sum(1, keepdims=True), values[nearest])
+
+
+def flow_recall(ends: tuple[np.ndarray, np.ndarray], points: np.ndarray, places: np.ndarray) -> float:
+    """NFMR, in metres: the share of `points` that the matches' motions carry to their true `places`."""
+    if len(ends[0]) < 4:
+        return 0.0
+    carried = points + blended(ends[1] - ends[0], ends[0], points, reach=0.1)
+    return float(np.mean(np.linalg.norm(carried - places, axis=1) < 0.04))
+
+
+def benchmark_rmse(pose: np.ndarray, truth: np.ndarray, information: np.ndarray) -> float:
+    """The 3DMatch benchmark's estimate of the error over the overlap."""
+    error = np.linalg.inv(truth) @ pose
+    twist = np.r_[error[:3, 3], Rotation.from_matrix(error[:3, :3]).as_quat(canonical=True)[:3]]
+    return float(np.sqrt(max(0, twist @ information @ twist / information[0, 0])))
