@@ -1,4 +1,4 @@
-"""From a checkpoint to a model that is ready for use, and how it compares with the one that it started from."""
+"""From a checkpoint to a model that is ready for use, and how it compares with its starting model."""
 
 from itertools import islice
 from pathlib import Path

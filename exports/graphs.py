@@ -25,6 +25,7 @@ from o3d_lepard.model_file import (
 from o3d_lepard.pyramid import Pyramid
 from o3d_lepard.radius_pyramid import RadiusPyramid
 
+_REFINEMENTS = 5  # a graph cannot stop early, and the paper's twenty would take minutes to trace
 _SIDES = ("source", "target")
 _ENCODED = tuple(name for name in Encoding._fields if name not in Pyramid._fields)
 
@@ -64,7 +65,9 @@ def _published_pointdsc(
 ) -> tuple[Tensor, ...]:
     """Like the narrow one it takes lengths in inlier distances, though its network has a unit of its own."""
     unit = settings.inlier_distance
-    poses, probabilities = estimate_published(network, source * unit, target * unit, settings)[0]
+    poses, probabilities = estimate_published(network, source * unit, target * unit, settings, _REFINEMENTS)[
+        0
+    ]
     return poses * torch.tensor([[1, 1, 1, 1 / unit]] * 3 + [[1, 1, 1, 1]]), probabilities
 
 

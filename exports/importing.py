@@ -15,7 +15,7 @@ from o3d_lepard.model_file import AnyArchitecture
 def import_checkpoint(
     checkpoint: Path, output: Path, inlier_distance: float | None = None, **lepard_settings: object
 ) -> list[str]:
-    """Returns the keys that it has no use for. The other arguments are for what a checkpoint does not tell."""
+    """Returns the keys that it has no use for. The other arguments say what a checkpoint does not."""
     state = read_tensors(checkpoint)
     state = state.get("state_dict", state) if isinstance(state, dict) else state
     network: nn.Module

@@ -1,4 +1,4 @@
-"""Generated scans, and matches on them, as Lightning data modules."""
+"""Generated scans or a user's, and matches on them, as Lightning data modules."""
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
@@ -42,7 +42,7 @@ class Stream(IterableDataset):
         return islice(self.generate(own, common), self.batches)
 
 
-class _Generated(lightning.LightningDataModule):
+class _StreamedData(lightning.LightningDataModule):
     """The LightningModule's history decides which scenes are generated."""
 
     def __init__(
@@ -81,7 +81,7 @@ class _Generated(lightning.LightningDataModule):
         return cast(RecipeModule, self.trainer.lightning_module)
 
 
-class GeneratedScans(_Generated):
+class LepardData(_StreamedData):
     """For a `LepardModule`."""
 
     def _generator(self, training: bool) -> Callable[..., Iterator[Batch]]:
@@ -91,7 +91,7 @@ class GeneratedScans(_Generated):
         )
 
 
-class GeneratedMatches(_Generated):
+class PointDSCData(_StreamedData):
     """For a `PointDSCModule`. Lepard's matches come from the shipped model."""
 
     def _generator(self, training: bool) -> Callable[..., Iterator[MatchBatch]]:

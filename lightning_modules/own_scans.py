@@ -156,8 +156,8 @@ def _pairs_along(trajectory: Path, scans: list[Path]) -> list[KnownPair]:
     )
     if inverse > 1.2 * given + 0.02:
         raise InputError(
-            f"neighbouring scans overlap by {given:.0%}, but by {inverse:.0%} with the poses in {trajectory} the "
-            "other way round; each must move its scan into the common frame"
+            f"neighbouring scans overlap by {given:.0%}, but by {inverse:.0%} with the poses in "
+            f"{trajectory} the other way round; each must move its scan into the common frame"
         )
     surfaces = [_load(path).surface for path in scans]
     centres = np.array([move(own.centre[None], pose)[0] for own, pose in zip(surfaces, poses, strict=True)])

@@ -1,4 +1,4 @@
-"""The published Lepard's losses: a focal one on its matches, and an L1 one on where its pose puts the points."""
+"""The published Lepard's losses: a focal one on its matches, and an L1 one on its pose."""
 
 from collections.abc import Sequence
 from typing import NamedTuple

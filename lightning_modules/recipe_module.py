@@ -52,7 +52,7 @@ def published_card(architecture: AnyArchitecture) -> ModelCard:
     """A published network takes PointDSC's verdict, which knows nothing of the matcher's confidences."""
     verdict = dict(ModelFile.read(SHIPPED_POINTDSC).card.verdict)
     if architecture.method == "published-lepard":
-        # Its matches come after repositioning and confirm any pose, so every candidate counts as their favourite.
+        # Repositioned matches confirm any pose, so every candidate counts as their favourite.
         verdict["constant"] += verdict.pop("lead") * math.log(1.1)
         verdict = {name: weight for name, weight in verdict.items() if name not in ("stretch", "given_lead")}
     return ModelCard(architecture, verdict, ())

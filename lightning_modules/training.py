@@ -13,7 +13,7 @@ from lightning.pytorch.callbacks import ModelCheckpoint, Timer
 from lightning.pytorch.loggers import CSVLogger
 
 from o3d_lepard.errors import DeviceError, InputError
-from o3d_lepard.lightning_modules.data import GeneratedMatches, GeneratedScans
+from o3d_lepard.lightning_modules.data import LepardData, PointDSCData
 from o3d_lepard.lightning_modules.lepard_module import LepardModule
 from o3d_lepard.lightning_modules.own_scans import OwnScans
 from o3d_lepard.lightning_modules.paper_data import PaperData
@@ -34,7 +34,7 @@ _MODULES: dict[str, type[RecipeModule]] = {
     "published-lepard": PublishedLepardModule,
     "published-pointdsc": PublishedPointDSCModule,
 }
-_DATA = {"lepard": GeneratedScans, "pointdsc": GeneratedMatches}
+_DATA = {"lepard": LepardData, "pointdsc": PointDSCData}
 
 
 class TimeLimit(Timer):

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.spatial import KDTree
 
 from o3d_lepard.points import finite_rows
-from o3d_lepard.voxels import cell_keys, cell_means
+from o3d_lepard.voxels import cell_keys
 
 LEVELS = 4
 MATCHED_LEVEL = 2
@@ -69,11 +69,13 @@ def select_matches(confidence: np.ndarray, least: float, mutual: bool) -> np.nda
 
 
 def _subsample(points: np.ndarray, cell: np.float32) -> np.ndarray:
-    """In single precision and from this corner, so that points on a cell's edge fall as the authors' do."""
+    """In single precision and from this corner, so that points on an edge fall as the authors' do."""
     corner = np.floor(points.min(0) * (1 / cell)) * cell
     cells = np.floor((points - corner) / cell).astype(np.int64).T + 1
     labels = np.unique(np.ravel_multi_index(tuple(cells), cells.max(1) + 1), return_inverse=True)[1]
-    return cell_means(points, labels).astype(np.float32)
+    sums = np.zeros((labels.max() + 1, 3), np.float32)
+    np.add.at(sums, labels, points)
+    return sums * (1 / np.bincount(labels)[:, None]).astype(np.float32)
 
 
 def _table(

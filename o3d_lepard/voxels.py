@@ -24,9 +24,6 @@ def cell_labels(points: np.ndarray, voxel: float) -> np.ndarray:
 
 def thin(points: np.ndarray, voxel: float) -> np.ndarray:
     """The mean of the points in each occupied cell, in the cells' order."""
-    return cell_means(points, cell_labels(points, voxel))
-
-
-def cell_means(points: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    labels = cell_labels(points, voxel)
     sums = np.stack([np.bincount(labels, coordinate) for coordinate in points.T])
     return (sums / np.bincount(labels)).T

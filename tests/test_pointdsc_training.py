@@ -12,7 +12,7 @@ import o3d_lepard
 from o3d_lepard.evaluation import peers
 from o3d_lepard.exports.onnx_export import check_against_torch
 from o3d_lepard.lightning_modules import fpfh
-from o3d_lepard.lightning_modules.data import GeneratedMatches, generated_matches
+from o3d_lepard.lightning_modules.data import PointDSCData, generated_matches, generated_pairs
 from o3d_lepard.lightning_modules.match_sets import collate_matches
 from o3d_lepard.lightning_modules.networks.estimation import squared_residuals
 from o3d_lepard.lightning_modules.pointdsc_module import PointDSCModule
@@ -31,7 +31,8 @@ def test_the_training_fpfh_is_open3ds(room):
 
 @pytest.mark.parametrize("matcher", ["fpfh", "lepard", "scattered"])
 def test_labels_follow_from_the_pose(rng, matcher):
-    sets = generated_matches(Dice(rng), replace(Recipe.load("pointdsc"), matchers={matcher: 1}))
+    recipe = replace(Recipe.load("pointdsc"), matchers={matcher: 1})
+    sets = generated_matches(Dice(rng), recipe, generated_pairs(recipe, rng))
     graph, labels, pose = collate_matches(rng, list(islice(sets, 2)))
     assert 0.005 < labels.mean() < 0.9
     assert torch.equal(squared_residuals(*graph[:2], pose[:, None])[:, 0] < 1, labels.bool())
@@ -43,7 +44,7 @@ def test_a_plain_trainer_teaches_a_new_network(tmp_path):
     recipe = replace(Recipe.load("pointdsc"), matchers={"scattered": 1}, **brief)
     module = PointDSCModule(ModelCard(PointDSCArchitecture(16, 1, 8192, 256), {}, ()), recipe)
     trainer = lightning.Trainer(max_steps=60, accelerator="cpu", default_root_dir=tmp_path, logger=False)
-    data = GeneratedMatches(recipe, batch_size=2)
+    data = PointDSCData(recipe, batch_size=2)
     before = trainer.validate(module, datamodule=data)[0]
     trainer.fit(module, datamodule=data)
     after = trainer.validate(module, datamodule=data)[0]

@@ -14,7 +14,7 @@ from helpers import command_line, gap, run_command
 import o3d_lepard
 from o3d_lepard.exports.calibration import Contest, calibrate, fit_verdict
 from o3d_lepard.exports.onnx_export import check_against_torch
-from o3d_lepard.lightning_modules.data import GeneratedScans
+from o3d_lepard.lightning_modules.data import LepardData
 from o3d_lepard.lightning_modules.lepard_module import LepardModule
 from o3d_lepard.lightning_modules.recipe import Recipe
 from o3d_lepard.lightning_modules.training import load_checkpoint
@@ -98,7 +98,7 @@ def test_a_plain_trainer_teaches_a_new_network_on_padded_batches(tmp_path):
     recipe = replace(
         Recipe.load(), pairs=80, batch=2, rate=4e-3, warmup_pairs=8, shuffle_pairs=0, validation_pairs=8
     )
-    module, data = LepardModule(TINY, recipe), GeneratedScans(recipe, batch_size=2)
+    module, data = LepardModule(TINY, recipe), LepardData(recipe, batch_size=2)
     trainer = lightning.Trainer(max_steps=40, accelerator="cpu", default_root_dir=tmp_path, logger=False)
     before = trainer.validate(module, datamodule=data)[0]
     seed_before = data.train_dataloader().dataset.seed
@@ -138,7 +138,7 @@ def test_bad_recipes_are_named(tmp_path, text, cause):
 
 def test_training_and_export_need_no_open3d():
     blocked = "import sys; sys.modules.update(open3d=None, small_gicp=None)"
-    imports = "import o3d_lepard.cli, o3d_lepard.lightning_modules.training, o3d_lepard.exports.onnx_export"
+    imports = "import o3d_lepard.cli, o3d_lepard.lightning_modules.training, o3d_lepard.exports.finishing"
     subprocess.run([sys.executable, "-c", f"{blocked}; {imports}"], check=True)
 
 

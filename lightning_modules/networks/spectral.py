@@ -33,7 +33,11 @@ class Estimate(NamedTuple):
 
 
 def estimate_published(
-    network: PointDSC, source: Tensor, target: Tensor, settings: PublishedPointDSCArchitecture
+    network: PointDSC,
+    source: Tensor,
+    target: Tensor,
+    settings: PublishedPointDSCArchitecture,
+    rounds: int = _REFINEMENTS,
 ) -> tuple[Estimate, Tensor]:
     """The paper's one pose, and which matches it explained before its refinement."""
     tolerance = settings.consistency_distance
@@ -42,7 +46,7 @@ def estimate_published(
     poses = seed_poses(network, source, target, features, similar_matches(features, seeds), tolerance)
     inliers = squared_residuals(source, target, poses) < settings.inlier_distance**2
     best = inliers.float().sum(-1).argmax(1, keepdim=True)
-    pose = refine_on_matches(source, target, _rows(poses, best), settings.refinement_distance, _REFINEMENTS)
+    pose = refine_on_matches(source, target, _rows(poses, best), settings.refinement_distance, rounds)
     return Estimate(pose, logits.sigmoid()), take(inliers.float(), best)[:, 0] > 0
 
 

@@ -29,7 +29,7 @@ class Trial(NamedTuple):
 
 
 def endless_trials(rng: np.random.Generator, own: PairSource | None = None) -> Iterator[Trial]:
-    """Half of them rest on the user's `own` pairs. No unrelated one does, since any two of those may overlap."""
+    """Half of them rest on the user's `own` pairs. No unrelated one does: any two may overlap."""
     dice, own_pairs = Dice(rng), own(rng) if own else None
     streams = {scene: endless_pairs(rng, {scene: 1}, per_scene=1) for scene in _SCENES}
     earlier = {scene: deque([next(streams[scene]).target], 12) for scene in _SCENES}

@@ -33,7 +33,7 @@ def require_sets(folder: Path, descriptor: str | None = None) -> Sets:
 
 
 def all_sets(folder: Path, descriptor: str | None = None) -> Sets:
-    """Perhaps none. All their files exist. With a `descriptor`, those are PointDSC's files where it has any."""
+    """Perhaps none. All their files exist. With a `descriptor`, those are PointDSC's, if it has any."""
     if (folder / "pairs.json").is_file():
         sets = {folder.resolve().name: _listed_pairs(folder / "pairs.json")}
     else:

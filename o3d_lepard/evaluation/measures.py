@@ -19,7 +19,7 @@ def inlier_scores(kept: np.ndarray, true: np.ndarray) -> list[float]:
 
 
 def blended(values: np.ndarray, anchors: np.ndarray, points: np.ndarray, reach: float = np.inf) -> np.ndarray:
-    """At each point, its three nearest anchors' values by inverse distance. Beyond `reach` they hardly count."""
+    """At each point, its three nearest anchors' values by inverse distance. Beyond `reach` they drop out."""
     gaps, nearest = KDTree(anchors).query(points, 3)
     weights = 1 / np.where(gaps > reach, 1e10, gaps.clip(min=1e-10))
     return np.einsum("nk,nkc->nc", weights / weights.sum(1, keepdims=True), values[nearest])

@@ -28,7 +28,7 @@ _LIDAR_TO_CAMERA = np.array(
 
 
 def fragments(folder: Path, descriptor: str | None) -> Sets:
-    """3DMatch's test scenes, with the poses in gt_result/ as published, or in benchmarks/ as Predator has them."""
+    """3DMatch's test scenes, with the poses in gt_result/, or in benchmarks/ as Predator has them."""
     logs = {
         log: ("3DMatch", log.parent.name.removesuffix("-evaluation"))
         for log in folder.glob("gt_result/*/gt.log")

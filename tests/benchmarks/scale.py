@@ -24,6 +24,10 @@ def densified(points, size, rng):
     return rng.normal(points[rng.integers(len(points), size=size)], 0.01)
 
 
+def peak_megabytes():
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+
+
 def measure(size, effort):
     rng, (*scans, truth) = np.random.default_rng(0), demo_pair()
     source, target = (densified(scan, size, rng) for scan in scans)
@@ -32,7 +36,7 @@ def measure(size, effort):
         start = time.perf_counter()
         pose = o3d_lepard.register(source, target, effort=effort).transformation
         seconds.append(time.perf_counter() - start)
-    megabytes = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
+    megabytes = peak_megabytes()
     with tempfile.TemporaryDirectory() as folder:
         paths = Path(folder, "a.ply"), Path(folder, "b.ply")
         for path, points in zip(paths, (source, target), strict=True):
@@ -47,8 +51,23 @@ def measure(size, effort):
     )
 
 
+def memory_over_calls(calls):
+    """In megabytes, on crops of ever new sizes."""
+    rng, (source, target, _), peaks = np.random.default_rng(0), demo_pair(), []
+    for _ in range(calls):
+        own, other = (
+            scan[scan[:, 0] < np.quantile(scan[:, 0], rng.uniform(0.7, 1))] for scan in (source, target)
+        )
+        o3d_lepard.register(own, other).to_dict()
+        peaks.append(peak_megabytes())
+    return ", ".join(
+        f"{peaks[count - 1]:.0f} MB after {count:,}" for count in (calls // 10, calls // 2, calls)
+    )
+
+
 if __name__ == "__main__":
     print("| Points per cloud | Effort | Python, s | Peak MB | Command, s | Error, mm |\n" + "|---" * 6 + "|")
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn"), max_tasks_per_child=1) as pool:
         for job in [(SIZES[1], "thorough"), *((size, "auto") for size in SIZES)]:
             print(pool.submit(measure, *job).result(), flush=True)
+        print("Peak over many calls:", pool.submit(memory_over_calls, 1000).result())
