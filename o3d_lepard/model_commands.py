@@ -50,6 +50,8 @@ def train(
     ] = None,
 ) -> None:
     """Trains Lepard or PointDSC: on your scans, on generated ones, or as in the papers."""
+    from lightning.pytorch.utilities import rank_zero_only
+
     from o3d_lepard.exports import finishing
     from o3d_lepard.lightning_modules import own_scans, training
     from o3d_lepard.lightning_modules.recipe import Recipe
@@ -66,7 +68,7 @@ def train(
         raise InputError(_TOO_FEW)
     own = own_scans.open_folder(data) if data and not settings.is_published else None
     if own:
-        print(own.summary)
+        rank_zero_only(print)(own.summary)
         minutes = minutes or (0 if pairs else _OWN_MINUTES)
     folder = str(data.resolve()) if data else ""
     settings = replace(settings, data=folder, pairs=pairs or settings.pairs, minutes=minutes or 0)

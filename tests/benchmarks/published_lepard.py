@@ -1,4 +1,4 @@
-"""Time and memory of the published Lepard at full size, with random weights, on a pair of 3DMatch fragments."""
+"""Time and memory of the published Lepard at full size and with random weights, on two 3DMatch fragments."""
 
 import multiprocessing
 import resource
