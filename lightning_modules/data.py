@@ -17,6 +17,7 @@ from o3d_lepard.lightning_modules.match_sets import MatchBatch, MatchSet
 from o3d_lepard.lightning_modules.own_scans import OwnScans
 from o3d_lepard.lightning_modules.recipe import Recipe
 from o3d_lepard.lightning_modules.recipe_module import RecipeModule
+from o3d_lepard.lightning_modules.repeats import Repeats
 from o3d_lepard.lightning_modules.scenes.dice import Dice
 from o3d_lepard.lightning_modules.scenes.pairs import PairSource, ScanPair, endless_pairs
 
@@ -53,12 +54,14 @@ class _StreamedData(lightning.LightningDataModule):
         self.own = own
         self.recipe, self.batch_size, self.workers = recipe, batch_size, workers
 
-    def train_dataloader(self) -> DataLoader:
+    def train_dataloader(self) -> Iterable[Any]:
         # Lightning asks after it has restored a checkpoint, so a resumed run starts on new scenes.
         pairs_seen = sum(training.pairs for training in self._module.card.lineage)
         seed = [_TRAINING, self.recipe.seed, pairs_seen]
         stream = Stream(self._generator(training=True), seed, self._module.global_rank)
-        return DataLoader(stream, batch_size=None, num_workers=self.workers)
+        device, times = self._module.device, self.recipe.repeats
+        loader = DataLoader(stream, None, num_workers=self.workers, pin_memory=device.type == "cuda")
+        return loader if times == 1 else Repeats(loader, times, device, seed)
 
     def val_dataloader(self) -> DataLoader:
         own = -(-self.recipe.validation_pairs // self._module.trainer.world_size)

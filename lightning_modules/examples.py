@@ -1,5 +1,7 @@
 """From a pair of scans to the network's input, prepared as in inference, and to padded batches."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -34,6 +36,15 @@ class Batch(NamedTuple):
     pose: Tensor
     coarse_valid: tuple[Tensor, Tensor]
     middle_valid: tuple[Tensor, Tensor]
+
+    def mirrored(self) -> Batch:
+        """Through the origin, which leaves rotations as they are."""
+        source, target = (
+            c._replace(fine=-c.fine, middle=-c.middle, coarse=-c.coarse) for c in (self.source, self.target)
+        )
+        pose = self.pose.clone()
+        pose[:, :3, 3] *= -1
+        return self._replace(source=source, target=target, pose=pose)
 
 
 def make_example(rng: np.random.Generator, pair: ScanPair, budgets: Sequence[int], share: float) -> Example:

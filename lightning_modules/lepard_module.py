@@ -38,12 +38,15 @@ class LepardModule(RecipeModule):
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         first, clouds = self._match(batch)
         losses = {"first": match_loss(first, _true_gaps(batch, "coarse"), batch.coarse_valid)}
-        # Recall comes from the first stage, so where a step is accumulated only its last batch goes on.
-        if (batch_idx + 1) % self.trainer.accumulate_grad_batches == 0:
+        # Recall comes from the first stage, so the second counts less, and sees only a step's last batch.
+        if (batch_idx + 1) % (accumulated := self.trainer.accumulate_grad_batches) == 0:
+            weight = min(1, accumulated / 3)
             poses = _best_pose(first, batch)[1]
             second, middle = self.network.rematch(clouds, poses, batch.coarse_valid, batch.middle_valid)
-            losses["second"] = match_loss(second, _true_gaps(batch, "coarse"), batch.coarse_valid) / 2
-            losses["middle"] = match_loss(middle, _true_gaps(batch, "middle"), batch.middle_valid)
+            losses["second"] = (
+                weight / 2 * match_loss(second, _true_gaps(batch, "coarse"), batch.coarse_valid)
+            )
+            losses["middle"] = weight * match_loss(middle, _true_gaps(batch, "middle"), batch.middle_valid)
         return self.total_loss(losses, len(batch.pose))
 
     def validation_step(self, batch: Batch) -> None:

@@ -47,6 +47,7 @@ class Recipe:
     validation_pairs: int = 0
     validate_every: int = 1
     full_budget_share: float = 0.0
+    repeats: int = 1
     variations: int = 1
     matchers: dict[str, float] = field(default_factory=dict)
     # The published ones'.

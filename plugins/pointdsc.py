@@ -13,7 +13,7 @@ from open3d.pipelines import registration
 from o3d_lepard.cloud import CloudLike, coordinates
 from o3d_lepard.errors import InputError, check_distance
 from o3d_lepard.estimators import EstimatorLike, PointDSC, load_estimator
-from o3d_lepard.files import read_cloud
+from o3d_lepard.files.clouds import read_cloud
 from o3d_lepard.matches import PointMatches, checked_pairs
 from o3d_lepard.plugins.descriptors import match_descriptors
 from o3d_lepard.points import finite_rows

@@ -6,7 +6,7 @@ import pytest
 from make_demo_pair import make_pair
 from scipy.spatial import KDTree
 
-from o3d_lepard.lightning_modules.data import PairStream
+from o3d_lepard.lightning_modules.data import Stream, generated_pairs
 from o3d_lepard.lightning_modules.examples import make_example
 from o3d_lepard.lightning_modules.recipe import Recipe
 from o3d_lepard.lightning_modules.scenes import raycast
@@ -54,7 +54,7 @@ def test_streams_repeat_only_for_the_same_seed_and_rank():
     recipe = replace(Recipe.load(), shuffle_pairs=0)
 
     def first(seed, rank):
-        return next(iter(PairStream(recipe, (512, 128, 64), 1, seed, rank))).source.coarse.numpy().tobytes()
+        return next(iter(Stream(lambda own, _: generated_pairs(recipe, own), seed, rank))).source.tobytes()
 
     assert first([0, 1, 0], 0) == first([0, 1, 0], 0)
     assert len({first([0, 1, 0], 0), first([0, 1, 0], 1), first([0, 1, 8], 0)}) == 3
