@@ -60,7 +60,7 @@ def compare(old: Path, new: Path, held_out: PairSource, pairs: int = _TESTED_PAI
 
     rng, counts = np.random.default_rng(0), [0, 0]
     is_matcher = ModelFile.read(new).card.architecture.method == "lepard"
-    for source, target, _ in track(islice(held_out(rng), pairs), "Comparing", pairs):
+    for source, target, *_ in track(islice(held_out(rng), pairs), "Comparing", pairs):
         truth = make_pose(random_rotation(rng))
         source = source @ truth[:3, :3]
         for index, model in enumerate((old, new)):

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from o3d_lepard.lightning_modules.networks.estimation import Proposals, propose_poses
+from o3d_lepard.lightning_modules.networks.estimation import Proposals, apply_poses, propose_poses
 from o3d_lepard.lightning_modules.networks.lepard import Encoding, Lepard
 from o3d_lepard.lightning_modules.networks.matching import Matches, best_matches
 from o3d_lepard.lightning_modules.networks.narrow_pointdsc import NarrowPointDSC
@@ -47,9 +47,15 @@ def _match(network: Lepard, *inputs: Tensor) -> tuple[Tensor, ...]:
     return *best_matches(similarity), *features
 
 
-def _rematch(network: Lepard, pose: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+def _rematch(network: Lepard, placed: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
     half = len(Encoding._fields)
-    return tuple(best_matches(network.rematch([Encoding(*inputs[:half]), Encoding(*inputs[half:])], pose)[1]))
+    return tuple(
+        best_matches(network.rematch([Encoding(*inputs[:half]), Encoding(*inputs[half:])], placed)[1])
+    )
+
+
+def _rematch_at_pose(network: Lepard, pose: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+    return _rematch(network, apply_poses(inputs[0][..., :3], pose), *inputs)
 
 
 def _estimate(network: Lepard, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -87,7 +93,7 @@ _LEPARD_UNITS = {
         _for_both_sides("coarse_surfels", "coarse_features"),
         Matches._fields + _for_both_sides("context"),
     ),
-    "rematch": Unit(_rematch, ("pose", *_for_both_sides(*Encoding._fields)), Matches._fields),
+    "rematch": Unit(_rematch_at_pose, ("pose", *_for_both_sides(*Encoding._fields)), Matches._fields),
     "estimate": Unit(_estimate, ("source", "target", "weights", "seeds"), Proposals._fields),
 }
 

@@ -20,6 +20,7 @@ from o3d_lepard.lightning_modules.recipe_module import RecipeModule
 from o3d_lepard.lightning_modules.repeats import Repeats
 from o3d_lepard.lightning_modules.scenes.dice import Dice
 from o3d_lepard.lightning_modules.scenes.pairs import PairSource, ScanPair, endless_pairs
+from o3d_lepard.lightning_modules.shapes.renders import endless_moved_pairs
 
 _TRAINING, _VALIDATION, _SHARES = range(3)  # the first word of a seed, so that no two uses share one
 _PAIRS_PER_SCENE = 4
@@ -85,7 +86,7 @@ class _StreamedData(lightning.LightningDataModule):
 
 
 class LepardData(_StreamedData):
-    """For a `LepardModule`."""
+    """For a `LepardModule` or a `DeformableModule`."""
 
     def _generator(self, training: bool) -> Callable[..., Iterator[Batch]]:
         budgets = self._module.card.architecture.budgets
@@ -104,6 +105,8 @@ class PointDSCData(_StreamedData):
 
 
 def generated_pairs(recipe: Recipe, rng: np.random.Generator) -> Iterator[ScanPair]:
+    if recipe.method == "deformable":
+        return endless_moved_pairs(rng, recipe.scenes)
     return endless_pairs(rng, recipe.scenes, _PAIRS_PER_SCENE)
 
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import torch
+from scipy.spatial import KDTree
 from torch import Tensor
 
+from o3d_lepard.lightning_modules.networks.geometry import squared_distances
 from o3d_lepard.lightning_modules.scenes.pairs import ScanPair
 from o3d_lepard.poses import make_pose, move, random_rotation, rescale
 from o3d_lepard.pyramid import Pyramid, build_pyramid
@@ -17,6 +19,8 @@ from o3d_lepard.surface import Surface, grid_rotation, shared_voxels
 # torch builds its CPU kernels anew for each shape, which costs more than running them, so shapes must recur.
 _PADDING_STEPS = {"fine": 256, "middle": 96, "coarse": 24}
 
+type Level = Literal["middle", "coarse"]
+
 
 class Example(NamedTuple):
     source: Pyramid[np.ndarray]
@@ -24,6 +28,8 @@ class Example(NamedTuple):
     pose: np.ndarray  # source into target, in coarse voxels
     voxel: float  # the coarse one, in the scene's unit
     frames: tuple[np.ndarray, ...]  # from each cloud, scaled to the scene's unit, into the scene
+    middle_places: np.ndarray  # where the source's points belong among the target's
+    coarse_places: np.ndarray
 
     def in_scene(self, *points: np.ndarray) -> list[np.ndarray]:
         """Source and target points where they were scanned."""
@@ -34,6 +40,8 @@ class Batch(NamedTuple):
     source: Pyramid[Tensor]
     target: Pyramid[Tensor]
     pose: Tensor
+    middle_places: Tensor
+    coarse_places: Tensor
     coarse_valid: tuple[Tensor, Tensor]
     middle_valid: tuple[Tensor, Tensor]
 
@@ -44,7 +52,15 @@ class Batch(NamedTuple):
         )
         pose = self.pose.clone()
         pose[:, :3, 3] *= -1
-        return self._replace(source=source, target=target, pose=pose)
+        return Batch(
+            source,
+            target,
+            pose,
+            -self.middle_places,
+            -self.coarse_places,
+            self.coarse_valid,
+            self.middle_valid,
+        )
 
 
 def make_example(rng: np.random.Generator, pair: ScanPair, budgets: Sequence[int], share: float) -> Example:
@@ -54,40 +70,47 @@ def make_example(rng: np.random.Generator, pair: ScanPair, budgets: Sequence[int
     voxels = shared_voxels(surfaces, budgets, share)
     rotation = rotations[1] @ rotations[0].T
     pose = rescale(make_pose(rotation, rotation @ source.centre - target.centre), 1 / voxels[-1])
-    return Example(
-        build_pyramid(source.points, voxels, grid_rotation(0)),
-        build_pyramid(target.points, voxels, grid_rotation(0)),
-        pose.astype(np.float32),
-        voxels[-1],
-        tuple(make_pose(r.T, s.centre @ r) for r, s in zip(rotations, surfaces, strict=True)),
-    )
+    pyramids = [build_pyramid(surface.points, voxels, grid_rotation(0)) for surface in surfaces]
+    frames = tuple(make_pose(r.T, s.centre @ r) for r, s in zip(rotations, surfaces, strict=True))
+    places = np.r_[pyramids[0].middle, pyramids[0].coarse]
+    if pair.moved is not None:
+        scanned = move(places * voxels[-1], frames[0])
+        nearest = KDTree(pair.source, balanced_tree=False, compact_nodes=False).query(scanned)[1]
+        places = move(pair.moved[nearest], np.linalg.inv(frames[0])) / voxels[-1]
+    middle, coarse = np.split(move(places, pose).astype(np.float32), [len(pyramids[0].middle)])
+    return Example(pyramids[0], pyramids[1], pose.astype(np.float32), voxels[-1], frames, middle, coarse)
 
 
 def collate(examples: Sequence[Example]) -> Batch:
-    sources, targets, poses, *_ = zip(*examples, strict=True)
-    (source, source_valid), (target, target_valid) = _stack(sources), _stack(targets)
-    return Batch(
-        source,
-        target,
-        torch.from_numpy(np.stack(poses)),
-        coarse_valid=(source_valid["coarse"], target_valid["coarse"]),
-        middle_valid=(source_valid["middle"], target_valid["middle"]),
+    sources, targets, poses, _, _, middle_places, coarse_places = zip(*examples, strict=True)
+    source, target = (
+        Pyramid(*map(_padded, Pyramid._fields, zip(*clouds, strict=True))) for clouds in (sources, targets)
     )
 
+    def valid(level: Level) -> tuple[Tensor, Tensor]:
+        first, second = (
+            _padded(level, [np.ones(len(getattr(cloud, level)), bool) for cloud in clouds])
+            for clouds in (sources, targets)
+        )
+        return first, second
 
-def _stack(clouds: Sequence[Pyramid[np.ndarray]]) -> tuple[Pyramid[Tensor], dict[str, Tensor]]:
-    """The padded clouds, and by level which points are real."""
-    fields, valid = {}, {}
-    for name, arrays in zip(Pyramid._fields, zip(*clouds, strict=True), strict=True):
-        level, lengths = name.partition("_")[0], torch.tensor([len(array) for array in arrays])
-        step = _PADDING_STEPS.get(level, 1)
-        padded = np.zeros(
-            (len(arrays), -(-int(lengths.max()) // step) * step, *arrays[0].shape[1:]), arrays[0].dtype
-        )
-        for row, array in zip(padded, arrays, strict=True):
-            row[: len(array)] = array
-        fields[name], valid[level] = (
-            torch.from_numpy(padded),
-            torch.arange(padded.shape[1]) < lengths[:, None],
-        )
-    return Pyramid(**fields), valid
+    places = _padded("middle", middle_places), _padded("coarse", coarse_places)
+    return Batch(source, target, torch.from_numpy(np.stack(poses)), *places, valid("coarse"), valid("middle"))
+
+
+def true_gaps(batch: Batch, level: Level) -> Tensor:
+    """Squared, in the level's voxels, with the source where it belongs. Padding is far from everything."""
+    places, target = getattr(batch, f"{level}_places"), getattr(batch.target, level)
+    source_valid, target_valid = getattr(batch, f"{level}_valid")
+    voxel = batch.source.voxels[:, Pyramid._fields.index(level), None, None]
+    places = torch.where(source_valid[..., None], places / voxel, 1e3)
+    return squared_distances(places, torch.where(target_valid[..., None], target / voxel, -1e3))
+
+
+def _padded(field: str, arrays: Sequence[np.ndarray]) -> Tensor:
+    step = _PADDING_STEPS.get(field.partition("_")[0], 1)
+    length = -(-max(map(len, arrays)) // step) * step
+    padded = np.zeros((len(arrays), length, *arrays[0].shape[1:]), arrays[0].dtype)
+    for row, array in zip(padded, arrays, strict=True):
+        row[: len(array)] = array
+    return torch.from_numpy(padded)

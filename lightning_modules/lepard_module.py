@@ -1,22 +1,19 @@
 """The narrow Lepard as a LightningModule."""
 
-from typing import Literal
-
 import torch
 from torch import Tensor
 
 from o3d_lepard.lightning_modules import metrics
-from o3d_lepard.lightning_modules.examples import Batch
+from o3d_lepard.lightning_modules.examples import Batch, true_gaps
 from o3d_lepard.lightning_modules.losses import PARTNER_GAP, match_loss
 from o3d_lepard.lightning_modules.networks.estimation import apply_poses, propose_poses
-from o3d_lepard.lightning_modules.networks.geometry import squared_distances, take
-from o3d_lepard.lightning_modules.networks.lepard import Encoding, Lepard
+from o3d_lepard.lightning_modules.networks.geometry import take
+from o3d_lepard.lightning_modules.networks.lepard import Lepard
 from o3d_lepard.lightning_modules.networks.matching import Similarity, best_matches
 from o3d_lepard.lightning_modules.recipe import Recipe
 from o3d_lepard.lightning_modules.recipe_module import RecipeModule
 from o3d_lepard.matches import LEPARD_MATCHES
 from o3d_lepard.model_file import SHIPPED_LEPARD, LepardArchitecture, ModelCard
-from o3d_lepard.pyramid import Pyramid
 
 _SEEDS = 24
 
@@ -36,21 +33,22 @@ class LepardModule(RecipeModule):
         self.pose_error = metrics.PoseError()
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
-        first, clouds = self._match(batch)
-        losses = {"first": match_loss(first, _true_gaps(batch, "coarse"), batch.coarse_valid)}
+        first, clouds = self.network.encode_and_match(batch.source, batch.target, batch.coarse_valid)
+        losses = {"first": match_loss(first, true_gaps(batch, "coarse"), batch.coarse_valid)}
         # Recall comes from the first stage, so the second counts less, and sees only a step's last batch.
         if (batch_idx + 1) % (accumulated := self.trainer.accumulate_grad_batches) == 0:
             weight = min(1, accumulated / 3)
-            poses = _best_pose(first, batch)[1]
-            second, middle = self.network.rematch(clouds, poses, batch.coarse_valid, batch.middle_valid)
-            losses["second"] = (
-                weight / 2 * match_loss(second, _true_gaps(batch, "coarse"), batch.coarse_valid)
-            )
-            losses["middle"] = weight * match_loss(middle, _true_gaps(batch, "middle"), batch.middle_valid)
+            placed = apply_poses(batch.source.coarse, _best_pose(first, batch)[1])
+            second, middle = self.network.rematch(clouds, placed, batch.coarse_valid, batch.middle_valid)
+            losses["second"] = weight / 2 * match_loss(second, true_gaps(batch, "coarse"), batch.coarse_valid)
+            losses["middle"] = weight * match_loss(middle, true_gaps(batch, "middle"), batch.middle_valid)
         return self.total_loss(losses, len(batch.pose))
 
     def validation_step(self, batch: Batch) -> None:
-        first, gaps = self._match(batch)[0], _true_gaps(batch, "coarse")
+        first, gaps = (
+            self.network.encode_and_match(batch.source, batch.target, batch.coarse_valid)[0],
+            true_gaps(batch, "coarse"),
+        )
         matched, poses = _best_pose(first, batch)
         for k, (pose, truth) in enumerate(zip(poses, batch.pose, strict=True)):
             for metric in (self.inlier_ratio, self.feature_match_recall):
@@ -69,23 +67,6 @@ class LepardModule(RecipeModule):
         degrees, shift = self.pose_error.compute()
         self.log_dict({"val/rotation_error": degrees, "val/shift_error": shift}, sync_dist=True)
         self.pose_error.reset()
-
-    def _match(self, batch: Batch) -> tuple[Similarity, list[Encoding]]:
-        clouds = [self.network.encoder(batch.source), self.network.encoder(batch.target)]
-        surfels, features = [c.coarse_surfels for c in clouds], [c.coarse_features for c in clouds]
-        first, features = self.network.match(surfels, features, batch.coarse_valid)
-        return first, [
-            cloud._replace(coarse_features=own) for cloud, own in zip(clouds, features, strict=True)
-        ]
-
-
-def _true_gaps(batch: Batch, level: Literal["middle", "coarse"]) -> Tensor:
-    """Squared, in the level's voxels, with the source at its true pose. Padding is far from everything."""
-    source, target = getattr(batch.source, level), getattr(batch.target, level)
-    source_valid, target_valid = getattr(batch, f"{level}_valid")
-    voxel = batch.source.voxels[:, Pyramid._fields.index(level), None, None]
-    source = torch.where(source_valid[..., None], apply_poses(source, batch.pose) / voxel, 1e3)
-    return squared_distances(source, torch.where(target_valid[..., None], target / voxel, -1e3))
 
 
 @torch.no_grad()

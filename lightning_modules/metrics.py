@@ -94,3 +94,28 @@ class InlierScores(_MeanOverPairs):
 
     def update(self, kept: Tensor, true: Tensor) -> None:
         self._add(measures.inlier_scores(kept.cpu().numpy(), true.cpu().numpy()))
+
+
+class NonRigidMatchRecall(_MeanOverPairs):
+    """NFMR: the share of `points` that the matches' motions carry within `distance` of their `places`."""
+
+    higher_is_better = True
+
+    def __init__(self, distance: float = 0.04) -> None:
+        super().__init__()
+        self.distance = distance
+
+    def update(self, source: Tensor, target: Tensor, points: Tensor, places: Tensor) -> None:
+        ends = _array(source), _array(target)
+        self._add(measures.flow_recall(ends, _array(points), _array(places), self.distance))
+
+
+class FlowScores(_MeanOverPairs):
+    """The end-point error, and the strict and the relaxed accuracy. `metre` is in the points' unit."""
+
+    def __init__(self, metre: float = 1.0) -> None:
+        super().__init__((3,))
+        self.metre = metre
+
+    def update(self, points: Tensor, warped: Tensor, places: Tensor) -> None:
+        self._add(measures.flow_scores(_array(warped), _array(places), _array(places - points), self.metre))

@@ -9,6 +9,7 @@ from typing import Any, get_type_hints
 
 from o3d_lepard.errors import InputError
 from o3d_lepard.lightning_modules.scenes.pairs import SCENES
+from o3d_lepard.lightning_modules.shapes.animations import SHAPES
 from o3d_lepard.model_file import METHODS, make_architecture
 
 _SHIPPED = Path(__file__).parent / "recipes"
@@ -76,7 +77,10 @@ class Recipe:
                 )
             if kind in (int, float) and value == 0 and name not in _MAY_BE_ZERO:
                 raise ValueError(f"{name} must be positive")
-        for name, known in {"scenes": set(SCENES), "matchers": _MATCHERS}.items():
+        for name, known in {
+            "scenes": set(SHAPES if self.method == "deformable" else SCENES),
+            "matchers": _MATCHERS,
+        }.items():
             if unknown := set(getattr(self, name)) - known:
                 raise ValueError(f"unknown {name} {sorted(unknown)}; there are {sorted(known)}")
         if self.is_published:

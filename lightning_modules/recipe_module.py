@@ -20,7 +20,15 @@ from o3d_lepard.errors import ModelError
 from o3d_lepard.lightning_modules.metrics import InlierScores
 from o3d_lepard.lightning_modules.optimiser import MuonWithAdamW
 from o3d_lepard.lightning_modules.recipe import Recipe
-from o3d_lepard.model_file import SHIPPED_POINTDSC, AnyArchitecture, ModelCard, ModelFile, Training
+from o3d_lepard.model_file import (
+    SHIPPED_POINTDSC,
+    AnyArchitecture,
+    DeformableArchitecture,
+    LepardArchitecture,
+    ModelCard,
+    ModelFile,
+    Training,
+)
 
 _CHECKPOINT_KEY = "o3d_lepard"
 _SCALAR = np.float64(0).__reduce__()[0]
@@ -71,8 +79,12 @@ class RecipeModule(lightning.LightningModule):
 
     @classmethod
     def from_model(cls, recipe: Recipe, path: Path | None = None) -> Self:
-        """By default from the shipped model."""
+        """By default from the shipped model. A deformable Lepard may start from a rigid one."""
         model = ModelFile.read(path := path or cls.shipped)
+        if recipe.method == "deformable" and isinstance(rigid := model.card.architecture, LepardArchitecture):
+            model = replace(
+                model, card=replace(model.card, architecture=DeformableArchitecture(**vars(rigid)))
+            )
         model.require(recipe.method, path)
         module = cls(model.card, recipe)
         module.network.load_state_dict(safetensors.torch.load(model.weights))

@@ -14,6 +14,7 @@ from lightning.pytorch.loggers import CSVLogger
 
 from o3d_lepard.errors import DeviceError, InputError
 from o3d_lepard.lightning_modules.data import LepardData, PointDSCData
+from o3d_lepard.lightning_modules.deformable_module import DeformableModule
 from o3d_lepard.lightning_modules.lepard_module import LepardModule
 from o3d_lepard.lightning_modules.own_scans import OwnScans
 from o3d_lepard.lightning_modules.paper_data import PaperData
@@ -30,11 +31,12 @@ from o3d_lepard.parallel import usable_cores
 CHECKPOINT = "last.ckpt"
 _MODULES: dict[str, type[RecipeModule]] = {
     "lepard": LepardModule,
+    "deformable": DeformableModule,
     "pointdsc": PointDSCModule,
     "published-lepard": PublishedLepardModule,
     "published-pointdsc": PublishedPointDSCModule,
 }
-_DATA = {"lepard": LepardData, "pointdsc": PointDSCData}
+_DATA = {"lepard": LepardData, "deformable": LepardData, "pointdsc": PointDSCData}
 
 
 class TimeLimit(Timer):

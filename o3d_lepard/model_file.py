@@ -16,6 +16,7 @@ from o3d_lepard.errors import ModelError
 FORMAT_VERSION = 1
 SHIPPED_LEPARD = Path(__file__).parent / "data" / "lepard.zip"
 SHIPPED_POINTDSC = SHIPPED_LEPARD.with_name("pointdsc.zip")
+SHIPPED_DEFORMABLE = SHIPPED_LEPARD.with_name("deformable.zip")
 WEIGHTS = "weights.safetensors"
 _CARD = "model.json"
 _MOST_BYTES = 1 << 30
@@ -25,12 +26,17 @@ _MOST_BYTES = 1 << 30
 class LepardArchitecture:
     """By level: fine, middle, coarse."""
 
-    method: ClassVar = "lepard"
+    method: ClassVar[str] = "lepard"
     graphs: ClassVar = "encode", "match", "rematch", "estimate"
 
     widths: tuple[int, ...]
     budgets: tuple[int, ...]  # the most points per cloud that the network was trained on
     blocks: int
+
+
+@dataclass(frozen=True)
+class DeformableArchitecture(LepardArchitecture):
+    method: ClassVar[str] = "deformable"
 
 
 @dataclass(frozen=True)
@@ -89,7 +95,11 @@ class PublishedLepardArchitecture:
 
 
 type AnyArchitecture = (
-    LepardArchitecture | PointDSCArchitecture | PublishedLepardArchitecture | PublishedPointDSCArchitecture
+    LepardArchitecture
+    | DeformableArchitecture
+    | PointDSCArchitecture
+    | PublishedLepardArchitecture
+    | PublishedPointDSCArchitecture
 )
 _ARCHITECTURES: dict[str, Any] = {kind.method: kind for kind in get_args(AnyArchitecture.__value__)}
 METHODS = tuple(_ARCHITECTURES)

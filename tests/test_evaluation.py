@@ -31,7 +31,7 @@ def test_the_benchmarks_rmse_approximates_the_real_one(room):
         ([], "no pairs"),
         ([{"source": "a"}], "entry 1.*source, target and transform"),
         ([{"source": "a", "target": "a", "transform": [1, 2]}], "4 x 4"),
-        ([{"source": "a", "target": "a", "transform": np.diag([2, 2, 2, 1]).tolist()}], "scales"),
+        ([{"source": "a", "target": "a", "transform": np.diag([2, 2, 2, 1]).tolist()}], "must not scale"),
         ([{"source": "a", "target": "a", "transform": np.eye(4).tolist()}], "a.ply, which is missing"),
     ],
 )

@@ -10,9 +10,10 @@ from scipy.spatial.transform import Rotation
 from o3d_lepard.lightning_modules.examples import collate, make_example
 from o3d_lepard.lightning_modules.lepard_module import LepardModule
 from o3d_lepard.lightning_modules.losses import match_loss
-from o3d_lepard.lightning_modules.networks.estimation import fit_poses, propose_poses
+from o3d_lepard.lightning_modules.networks.estimation import apply_poses, fit_poses, propose_poses
 from o3d_lepard.lightning_modules.networks.geometry import make_surfels
 from o3d_lepard.lightning_modules.networks.matching import Similarity, best_matches
+from o3d_lepard.lightning_modules.optimiser import MuonWithAdamW
 from o3d_lepard.lightning_modules.recipe import Recipe
 from o3d_lepard.lightning_modules.scenes.pairs import endless_pairs
 from o3d_lepard.poses import make_pose, move, random_rotation, rotation_error
@@ -69,12 +70,14 @@ def examples():
 
 
 def all_scores(network, source, target, pose, coarse_valid=(None, None), middle_valid=(None, None)):
-    clouds = [network.encoder(source), network.encoder(target)]
-    first, features = network.match(
-        [c.coarse_surfels for c in clouds], [c.coarse_features for c in clouds], coarse_valid
-    )
-    clouds = [cloud._replace(coarse_features=own) for cloud, own in zip(clouds, features, strict=True)]
-    return [stage.scores[0] for stage in (first, *network.rematch(clouds, pose, coarse_valid, middle_valid))]
+    first, clouds = network.encode_and_match(source, target, coarse_valid)
+    return [
+        stage.scores[0]
+        for stage in (
+            first,
+            *network.rematch(clouds, apply_poses(source.coarse, pose), coarse_valid, middle_valid),
+        )
+    ]
 
 
 def unpadded(example):
@@ -83,7 +86,9 @@ def unpadded(example):
 
 
 def test_padding_and_batching_change_no_score(network, examples):
-    alone, padded = all_scores(network, *unpadded(examples[0])), all_scores(network, *collate(examples))
+    batch = collate(examples)
+    alone = all_scores(network, *unpadded(examples[0]))
+    padded = all_scores(network, *batch[:3], batch.coarse_valid, batch.middle_valid)
     for own, within in zip(alone, padded, strict=True):
         torch.testing.assert_close(within[: len(own), : own.shape[1]], own, atol=0.02, rtol=0)
 
@@ -109,3 +114,21 @@ def test_loss_and_matches_on_a_known_similarity():
     rows, columns, confidence = best_matches(sure)
     assert (rows[0, :8] == columns[0, :8]).all()
     assert confidence[0].tolist() == pytest.approx([1] * 8 + [0] * 8, abs=1e-6)
+
+
+def test_the_optimiser_moves_matrices_as_torchs_muon_does():
+    torch.manual_seed(0)
+    start = [torch.randn(shape) / 10 for shape in [(32, 48), (32, 48), (64, 32), (5,)]]
+    ours, theirs = ([torch.nn.Parameter(own.clone()) for own in start] for _ in range(2))
+    optimisers = (
+        MuonWithAdamW(ours, 0.01, 0.1),
+        torch.optim.Muon(theirs[:3], 0.01, 0.1, adjust_lr_fn="match_rms_adamw"),
+    )
+    for _ in range(3):
+        for one, other in zip(ours, theirs, strict=True):
+            one.grad = other.grad = torch.randn_like(one)
+        for optimiser in optimisers:
+            optimiser.step()
+    for one, other, before in zip(ours[:3], theirs, start, strict=False):
+        assert (one - other).norm() < 0.05 * (other - before).norm()
+    assert not ours[3].equal(start[3])

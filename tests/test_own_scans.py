@@ -60,7 +60,7 @@ def test_each_kind_of_folder_gives_aligned_pairs_and_keeps_scans_apart(tmp_path,
     training, held_out, _ = open_folder(tmp_path / "scans")
     used = {*training.scans, *(path for pair in training.pairs for path in pair[:2])}
     assert used == {tmp_path / f"scans/scan{index}.npy" for index in range(10)}
-    for source, target, _ in [*islice(training(rng), 3), *islice(held_out(rng), 2)]:
+    for source, target, *_ in [*islice(training(rng), 3), *islice(held_out(rng), 2)]:
         gaps = np.asarray(cloud(source).compute_point_cloud_distance(cloud(target)))
         assert np.mean(gaps < 0.1) > 0.1
         assert np.mean(gaps == 0) == 0 or form != "none"

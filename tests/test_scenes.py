@@ -45,7 +45,7 @@ def test_ranges_agree_with_open3ds_ray_caster(kind, rng):
 @pytest.mark.parametrize("scene", SCENES)
 def test_examples_overlap_at_their_true_pose(scene, rng):
     pair = next(endless_pairs(rng, {scene: 1}))
-    source, target, pose = make_example(rng, pair, (4096, 1152, 352), 1.0)
+    source, target, pose, *_ = make_example(rng, pair, (4096, 1152, 352), 1.0)
     gaps = KDTree(target.fine).query(move(source.fine, pose))[0]
     assert np.sum(gaps < source.voxels[0]) > 0.6 * pair.overlap * min(len(source.fine), len(target.fine))
 

@@ -9,7 +9,6 @@ import torch
 from torch import Tensor, nn
 
 from o3d_lepard.lightning_modules.networks import geometry
-from o3d_lepard.lightning_modules.networks.estimation import apply_poses
 from o3d_lepard.lightning_modules.networks.layers import (
     EDGE_WIDTH,
     Attention,
@@ -139,20 +138,32 @@ class Lepard(nn.Module):
             features = block(features, pairs, valid)
         return self.first_head(*features, valid), features
 
+    def encode_and_match(
+        self, source: Pyramid[Tensor], target: Pyramid[Tensor], valid: Masks = NO_PADDING
+    ) -> tuple[Similarity, list[Encoding]]:
+        """Also gives the clouds as `rematch` takes them."""
+        clouds = [self.encoder(source), self.encoder(target)]
+        first, features = self.match(
+            [c.coarse_surfels for c in clouds], [c.coarse_features for c in clouds], valid
+        )
+        return first, [
+            cloud._replace(coarse_features=own) for cloud, own in zip(clouds, features, strict=True)
+        ]
+
     def rematch(
         self,
         clouds: list[Encoding],
-        pose: Tensor,
+        placed: Tensor,
         coarse_valid: Masks = NO_PADDING,
         middle_valid: Masks = NO_PADDING,
     ) -> tuple[Similarity, Similarity]:
-        """Coarse and middle similarity with the source moved by `pose`, from the features that `match` gave.
+        """Coarse and middle similarity with the source's coarse points `placed` among the target's.
 
-        These confirm the pose, right or wrong, so they are no evidence for it.
+        These confirm the placing, right or wrong, so they are no evidence for it.
         """
-        source, target = (cloud.coarse_surfels[..., :3] for cloud in clouds)
+        target = clouds[1].coarse_surfels[..., :3]
         features = self.repositioned(
-            [cloud.coarse_features for cloud in clouds], [apply_poses(source, pose), target], coarse_valid
+            [cloud.coarse_features for cloud in clouds], [placed, target], coarse_valid
         )
         decoded = [self._decode(*side) for side in zip(clouds, features, coarse_valid, strict=True)]
         return self.second_head(*features, coarse_valid), self.middle_head(*decoded, middle_valid)

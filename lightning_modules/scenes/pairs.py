@@ -22,11 +22,12 @@ _SPARSE_SHARE = 0.15  # of the pairs that overlap well
 
 
 class ScanPair(NamedTuple):
-    """Both scans lie in the scene's frame, so their true pose is the identity."""
+    """Both scans lie in the scene's frame, so a source point is where it belongs unless it has `moved`."""
 
     source: np.ndarray
     target: np.ndarray
     overlap: float  # the share of the smaller scan's area that the other one sees; NaN if unknown
+    moved: np.ndarray | None = None  # for a shape that bends, where each source point has gone
 
 
 type PairSource = Callable[[np.random.Generator], Iterator[ScanPair]]

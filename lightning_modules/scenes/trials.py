@@ -36,7 +36,7 @@ def endless_trials(rng: np.random.Generator, own: PairSource | None = None) -> I
     while True:
         scene, kind = _draw(dice, _SCENES), _draw(dice, _KINDS)
         others, is_own = list(earlier[scene]), kind != "unrelated" and own_pairs and dice.chance(0.5)
-        source, target, _ = next(own_pairs if own_pairs and is_own else streams[scene])
+        source, target, *_ = next(own_pairs if own_pairs and is_own else streams[scene])
         if not is_own:
             earlier[scene].append(target)
         match kind:

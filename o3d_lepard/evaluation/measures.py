@@ -25,12 +25,21 @@ def blended(values: np.ndarray, anchors: np.ndarray, points: np.ndarray, reach: 
     return np.einsum("nk,nkc->nc", weights / weights.sum(1, keepdims=True), values[nearest])
 
 
-def flow_recall(ends: tuple[np.ndarray, np.ndarray], points: np.ndarray, places: np.ndarray) -> float:
-    """NFMR, in metres: the share of `points` that the matches' motions carry to their true `places`."""
+def flow_recall(
+    ends: tuple[np.ndarray, np.ndarray], points: np.ndarray, places: np.ndarray, distance: float = 0.04
+) -> float:
+    """NFMR: the share of `points` that the matches' motions carry near their true `places`."""
     if len(ends[0]) < 4:
         return 0.0
-    carried = points + blended(ends[1] - ends[0], ends[0], points, reach=0.1)
-    return float(np.mean(np.linalg.norm(carried - places, axis=1) < 0.04))
+    carried = points + blended(ends[1] - ends[0], ends[0], points, reach=2.5 * distance)
+    return float(np.mean(np.linalg.norm(carried - places, axis=1) < distance))
+
+
+def flow_scores(warped: np.ndarray, places: np.ndarray, flow: np.ndarray, metre: float = 1.0) -> list[float]:
+    """The mean end-point error, and the shares within 2.5 and 5: in cm, or in per cent of the true `flow`."""
+    errors = np.linalg.norm(warped - places, axis=1)
+    relative = errors / np.linalg.norm(flow, axis=1).clip(min=metre)
+    return [float(errors.mean()), float(np.mean(relative < 0.025)), float(np.mean(relative < 0.05))]
 
 
 def benchmark_rmse(pose: np.ndarray, truth: np.ndarray, information: np.ndarray) -> float:

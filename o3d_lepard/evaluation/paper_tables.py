@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable
+from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
@@ -39,7 +40,8 @@ _THRESHOLDS = {
 
 def paper_table(pairs: Iterable[KnownPair], matcher: str, estimator: str, device: Device) -> dict[str, float]:
     """By the measure's name. Shares are in per cent, and errors are means over the right poses."""
-    values, by_scene = defaultdict(list), defaultdict(list)
+    values: dict[str, list[float]] = defaultdict(list)
+    by_scene: dict[Path, list[float]] = defaultdict(list)
     for pair in pairs:
         if pair.benchmark is None:
             raise InputError("--paper needs one of the papers' layouts, which set its thresholds")
@@ -91,12 +93,10 @@ def _match(pair: LoadedPair, matcher: str, device: Device) -> tuple[PointMatches
 
 
 def _estimate(matches: PointMatches, estimator: str, distance: float, device: Device) -> np.ndarray:
-    poses = (
-        propose(load_estimator(estimator, device, None), matches, distance)
-        if len(matches.source) >= 3
-        else []
-    )
-    return poses[votes(matches, np.asarray(poses), distance).sum(-1).argmax()] if len(poses) else np.eye(4)
+    if len(matches.source) < 3:
+        return np.eye(4)
+    poses = propose(load_estimator(estimator, device, None), matches, distance)
+    return poses[votes(matches, poses, distance).sum(-1).argmax()] if len(poses) else np.eye(4)
 
 
 def _pose_scores(

@@ -1,0 +1,77 @@
+"""The narrow Lepard for shapes that bend, as a LightningModule."""
+
+import torch
+from torch import Tensor
+
+from o3d_lepard.lightning_modules import metrics
+from o3d_lepard.lightning_modules.examples import Batch, Level, true_gaps
+from o3d_lepard.lightning_modules.losses import PARTNER_GAP, match_loss
+from o3d_lepard.lightning_modules.networks import warping
+from o3d_lepard.lightning_modules.networks.estimation import apply_poses
+from o3d_lepard.lightning_modules.networks.geometry import take
+from o3d_lepard.lightning_modules.networks.lepard import Lepard
+from o3d_lepard.lightning_modules.networks.matching import Similarity, best_matches
+from o3d_lepard.lightning_modules.recipe import Recipe
+from o3d_lepard.lightning_modules.recipe_module import RecipeModule
+from o3d_lepard.model_file import SHIPPED_DEFORMABLE, DeformableArchitecture, ModelCard
+
+_MATCHES = 704
+_REMATCHES = 2
+_RIGHT_WITHIN = 0.75  # about 4DMatch's 4 cm, on a person
+
+
+class DeformableModule(RecipeModule):
+    """Matches, warps the source by its matches, and matches again, twice. Lengths are coarse voxels."""
+
+    shipped = SHIPPED_DEFORMABLE
+    network: Lepard
+
+    def __init__(self, card: ModelCard[DeformableArchitecture], recipe: Recipe) -> None:
+        super().__init__(card, recipe)
+        self.network = Lepard(card.architecture)
+        self.nfmr = metrics.NonRigidMatchRecall(_RIGHT_WITHIN)
+        self.inlier_ratio = metrics.InlierRatio(_RIGHT_WITHIN)
+        self.flow = metrics.FlowScores(_RIGHT_WITHIN / 0.04)
+
+    def training_step(self, batch: Batch) -> Tensor:
+        return self.total_loss(self._stages(batch)[0], len(batch.pose))
+
+    def validation_step(self, batch: Batch) -> None:
+        losses, last = self._stages(batch)
+        rows, columns, _ = (field[0, :_MATCHES] for field in best_matches(last))
+        start, truth = apply_poses(batch.source.middle, batch.pose)[0], batch.middle_places[0]
+        ends, nearest = batch.target.middle[0, columns], true_gaps(batch, "middle")[0].amin(1)
+        seen = nearest <= nearest.min().clamp(min=PARTNER_GAP)
+        self.nfmr.update(start[rows], ends, start[seen], truth[seen])
+        self.inlier_ratio.update(truth[rows], ends, torch.eye(4, device=self.device))
+        warped = _warped(last, batch, "middle", batch.source.middle)[0]
+        self.flow.update(start[seen], warped[seen], truth[seen])
+        self.log("val/first_loss", losses["first"], batch_size=1, sync_dist=True)
+        self.log("val/nfmr", self.nfmr, prog_bar=True)
+        self.log("val/inlier_ratio", self.inlier_ratio)
+
+    def on_validation_epoch_end(self) -> None:
+        names = "val/end_point_error", "val/strict_accuracy", "val/relaxed_accuracy"
+        self.log_dict(dict(zip(names, self.flow.compute(), strict=True)), sync_dist=True)
+        self.flow.reset()
+
+    def _stages(self, batch: Batch) -> tuple[dict[str, Tensor], Similarity]:
+        """The losses, and the last similarity."""
+        gaps, middle_gaps = true_gaps(batch, "coarse"), true_gaps(batch, "middle")
+        last, clouds = self.network.encode_and_match(batch.source, batch.target, batch.coarse_valid)
+        losses = {"first": match_loss(last, gaps, batch.coarse_valid)}
+        for stage in range(_REMATCHES):
+            placed = _warped(last, batch, "middle" if stage else "coarse", batch.source.coarse)
+            coarse, last = self.network.rematch(clouds, placed, batch.coarse_valid, batch.middle_valid)
+            losses[f"coarse_{stage}"] = match_loss(coarse, gaps, batch.coarse_valid) / 4
+            losses[f"middle_{stage}"] = match_loss(last, middle_gaps, batch.middle_valid) / 2
+        return losses, last
+
+
+@torch.no_grad()
+def _warped(similarity: Similarity, batch: Batch, level: Level, points: Tensor) -> Tensor:
+    rows, columns, confidence = (field[:, :_MATCHES] for field in best_matches(similarity))
+    ends = take(getattr(batch.source, level), rows), take(getattr(batch.target, level), columns)
+    with torch.autocast(points.device.type, enabled=False):
+        poses = warping.local_poses(*ends, warping.locally_consistent(*ends, confidence), points)
+        return warping.apply_local_poses(points, poses)
