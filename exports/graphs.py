@@ -34,7 +34,7 @@ class Unit(NamedTuple):
     run: Callable[..., tuple[Tensor, ...]]  # takes the network, then the inputs
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
-    ranked: tuple[str, ...] = ()  # outputs whose order, after the first, rests on near ties
+    ranked: tuple[str, ...] = ()  # outputs of poses, the best first, from a source and a target
 
 
 def _encode(network: Lepard, *cloud: Tensor) -> tuple[Tensor, ...]:
@@ -110,7 +110,11 @@ def units(card: ModelCard) -> dict[str, Unit]:
             }
         case PointDSCArchitecture():
             return {"estimate": Unit(_narrow_pointdsc, MatchGraph._fields, Estimate._fields, ("poses",))}
-    return {"estimate": Unit(partial(_published_pointdsc, card.architecture), _SIDES, Estimate._fields)}
+    return {
+        "estimate": Unit(
+            partial(_published_pointdsc, card.architecture), _SIDES, Estimate._fields, ("poses",)
+        )
+    }
 
 
 class UnitModule(nn.Module):

@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from o3d_lepard.errors import ModelError
 from o3d_lepard.exports.graphs import Unit, UnitModule, units
 from o3d_lepard.exports.samples import sample_inputs
+from o3d_lepard.lightning_modules.networks.estimation import squared_residuals
 from o3d_lepard.model_file import WEIGHTS, ModelCard, ModelFile
 from o3d_lepard.runtime import Runtime
 
@@ -60,12 +61,23 @@ def check_against_torch(model: ModelFile, network: nn.Module) -> None:
                 name, {key: value.numpy() for key, value in zip(unit.inputs, inputs, strict=True)}
             )
             for output, value in zip(unit.outputs, expected, strict=True):
-                # Near ties reorder matches and turn the odd normal, so a few values may differ.
-                part = np.s_[:, :1] if output in unit.ranked else ...
-                ours, theirs = found[output][part], value.numpy()[part]
-                slack = 1e-3 * min(1, np.abs(theirs).max())
-                if ours.shape != theirs.shape or np.isclose(ours, theirs, 1e-2, slack).mean() < 0.9:
+                ours, theirs = found[output], value.numpy()
+                if output in unit.ranked:
+                    ours, theirs = (_support(own[:, :1], *inputs[:2]) for own in (ours, theirs))
+                if ours.shape != theirs.shape or not _mostly_close(ours, theirs):
                     raise ModelError(f"the exported {name} graph disagrees with torch on {output}")
+
+
+def _support(poses: np.ndarray, source: Tensor, target: Tensor) -> np.ndarray:
+    """The matches that a pose explains. With fewer than three the pose is arbitrary."""
+    return (squared_residuals(source, target, torch.from_numpy(poses)) < 1).sum(-1).clamp(min=3).numpy()
+
+
+def _mostly_close(ours: np.ndarray, theirs: np.ndarray) -> bool:
+    """Near ties reorder matches and turn the odd normal. Values that are zero on both sides do not count."""
+    slack = 1e-3 * min(1, np.abs(theirs).max())
+    telling = np.count_nonzero((np.abs(ours) > slack) | (np.abs(theirs) > slack))
+    return bool(np.count_nonzero(~np.isclose(ours, theirs, 1e-2, slack)) <= 0.1 * telling)
 
 
 def _export_unit(network: nn.Module, unit: Unit, inputs: tuple[Tensor, ...], weights: bytes) -> bytes:

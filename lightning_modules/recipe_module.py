@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import pickle
+import zipfile
 from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,9 +15,11 @@ import numpy as np
 import safetensors.torch
 import torch
 from lightning.pytorch.utilities.types import OptimizerLRScheduler
+from lightning_utilities import apply_to_collection
 from torch import Tensor, nn
 
 from o3d_lepard.errors import ModelError
+from o3d_lepard.evaluation.pickles import read_arrays
 from o3d_lepard.lightning_modules.metrics import InlierScores
 from o3d_lepard.lightning_modules.optimiser import MuonWithAdamW
 from o3d_lepard.lightning_modules.recipe import Recipe
@@ -41,6 +44,8 @@ def read_tensors(path: Path) -> Any:
     if not path.is_file():
         raise ModelError(f"there is no checkpoint {path}")
     try:
+        if not zipfile.is_zipfile(path):
+            return apply_to_collection(read_arrays(path), np.ndarray, torch.from_numpy)
         # A checkpoint's best loss may be a NumPy number.
         with torch.serialization.safe_globals(_NUMPY_NUMBERS):
             return torch.load(path, map_location="cpu", weights_only=True)

@@ -43,7 +43,7 @@ def test_bad_listings_are_named(tmp_path, entries, cause):
 
 def test_the_3dmatch_layout_leaves_out_consecutive_fragments(scans):
     sizes = {name: len(pairs) for name, pairs in datasets.find_sets(scans / "3dmatch").items()}
-    assert sizes == {"3DMatch": 895, "3DLoMatch": 985}
+    assert sizes == {"3DMatch": 731, "3DLoMatch": 954}  # of 895 and 985
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ Only the backbone's norms and the size of the Procrustes fit see a whole batch, 
 """
 
 from collections.abc import Sequence
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import torch
@@ -165,7 +165,7 @@ class PublishedLepard(nn.Module):
         """For clouds in the order source, target, source, ... Only the oracle looks at `truths`."""
         features, points, rows = self.backbone(pyramid), pyramid.points[MATCHED_LEVEL], pyramid.matched_rows
         pairs = list(zip(rows[::2], rows[1::2], strict=True))
-        sizes = [torch.sym_max(source.shape[0], target.shape[0]) for source, target in pairs]
+        sizes: list[Any] = [torch.sym_max(source.shape[0], target.shape[0]) for source, target in pairs]
         return [
             self._match(
                 [features[own][None] for own in pair],
