@@ -14,8 +14,10 @@ from o3d_lepard.lightning_modules.networks.narrow_pointdsc import NarrowPointDSC
 from o3d_lepard.lightning_modules.networks.pointdsc import PointDSC
 from o3d_lepard.lightning_modules.networks.published_lepard import PublishedLepard
 from o3d_lepard.lightning_modules.networks.spectral import Estimate, estimate_narrow, estimate_published
+from o3d_lepard.lightning_modules.networks.warping import local_poses, locally_consistent
 from o3d_lepard.matches import MatchGraph
 from o3d_lepard.model_file import (
+    DeformableArchitecture,
     LepardArchitecture,
     ModelCard,
     PointDSCArchitecture,
@@ -62,6 +64,13 @@ def _estimate(network: Lepard, *inputs: Tensor) -> tuple[Tensor, ...]:
     return tuple(propose_poses(*inputs))
 
 
+def _estimate_warp(
+    network: Lepard, source: Tensor, target: Tensor, confidence: Tensor, points: Tensor
+) -> tuple[Tensor, ...]:
+    weights = locally_consistent(source, target, confidence)
+    return weights, local_poses(source, target, weights, points)
+
+
 def _narrow_pointdsc(network: NarrowPointDSC, *graph: Tensor) -> tuple[Tensor, ...]:
     return tuple(estimate_narrow(network, MatchGraph(*graph)))
 
@@ -96,10 +105,16 @@ _LEPARD_UNITS = {
     "rematch": Unit(_rematch_at_pose, ("pose", *_for_both_sides(*Encoding._fields)), Matches._fields),
     "estimate": Unit(_estimate, ("source", "target", "weights", "seeds"), Proposals._fields),
 }
+_DEFORMABLE_UNITS = _LEPARD_UNITS | {
+    "rematch": Unit(_rematch, ("placed", *_for_both_sides(*Encoding._fields)), Matches._fields),
+    "estimate": Unit(_estimate_warp, ("source", "target", "confidence", "points"), ("weights", "poses")),
+}
 
 
 def units(card: ModelCard) -> dict[str, Unit]:
     match card.architecture:
+        case DeformableArchitecture():
+            return _DEFORMABLE_UNITS
         case LepardArchitecture():
             return _LEPARD_UNITS
         case PublishedLepardArchitecture():

@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from o3d_lepard.exports.graphs import units
 from o3d_lepard.lightning_modules.examples import make_example
 from o3d_lepard.lightning_modules.match_sets import collate_matches, scattered_matches
+from o3d_lepard.lightning_modules.networks.estimation import apply_poses
 from o3d_lepard.lightning_modules.networks.geometry import take
 from o3d_lepard.lightning_modules.networks.lepard import Lepard
 from o3d_lepard.lightning_modules.networks.published_lepard import PublishedLepard
@@ -55,11 +56,12 @@ def _lepard_inputs(
     rows, columns, confidence, *contexts = units(card)["match"].run(network, *to_match)
     clouds = [cloud._replace(coarse_features=own) for cloud, own in zip(clouds, contexts, strict=True)]
     matched = take(source.coarse, rows), take(target.coarse, columns)
+    bends = card.architecture.method == "deformable"
     return {
         "encode": tuple(source),
         "match": to_match,
-        "rematch": (pose, *clouds[0], *clouds[1]),
-        "estimate": (*matched, confidence, torch.arange(0, 26, 2)),
+        "rematch": (apply_poses(source.coarse, pose) if bends else pose, *clouds[0], *clouds[1]),
+        "estimate": (*matched, confidence, source.coarse[:, 3:] if bends else torch.arange(0, 26, 2)),
     }
 
 

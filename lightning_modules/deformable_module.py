@@ -13,9 +13,9 @@ from o3d_lepard.lightning_modules.networks.lepard import Lepard
 from o3d_lepard.lightning_modules.networks.matching import Similarity, best_matches
 from o3d_lepard.lightning_modules.recipe import Recipe
 from o3d_lepard.lightning_modules.recipe_module import RecipeModule
+from o3d_lepard.matches import DEFORMABLE_MATCHES
 from o3d_lepard.model_file import SHIPPED_DEFORMABLE, DeformableArchitecture, ModelCard
 
-_MATCHES = 704
 _REMATCHES = 2
 _RIGHT_WITHIN = 0.75  # about 4DMatch's 4 cm, on a person
 
@@ -38,7 +38,7 @@ class DeformableModule(RecipeModule):
 
     def validation_step(self, batch: Batch) -> None:
         losses, last = self._stages(batch)
-        rows, columns, _ = (field[0, :_MATCHES] for field in best_matches(last))
+        rows, columns, _ = (field[0, :DEFORMABLE_MATCHES] for field in best_matches(last))
         start, truth = apply_poses(batch.source.middle, batch.pose)[0], batch.middle_places[0]
         ends, nearest = batch.target.middle[0, columns], true_gaps(batch, "middle")[0].amin(1)
         seen = nearest <= nearest.min().clamp(min=PARTNER_GAP)
@@ -70,7 +70,7 @@ class DeformableModule(RecipeModule):
 
 @torch.no_grad()
 def _warped(similarity: Similarity, batch: Batch, level: Level, points: Tensor) -> Tensor:
-    rows, columns, confidence = (field[:, :_MATCHES] for field in best_matches(similarity))
+    rows, columns, confidence = (field[:, :DEFORMABLE_MATCHES] for field in best_matches(similarity))
     ends = take(getattr(batch.source, level), rows), take(getattr(batch.target, level), columns)
     with torch.autocast(points.device.type, enabled=False):
         poses = warping.local_poses(*ends, warping.locally_consistent(*ends, confidence), points)

@@ -78,7 +78,7 @@ class Recipe:
             if kind in (int, float) and value == 0 and name not in _MAY_BE_ZERO:
                 raise ValueError(f"{name} must be positive")
         for name, known in {
-            "scenes": set(SHAPES if self.method == "deformable" else SCENES),
+            "scenes": {*SCENES, *(SHAPES if self.method == "deformable" else ())},
             "matchers": _MATCHERS,
         }.items():
             if unknown := set(getattr(self, name)) - known:

@@ -33,18 +33,23 @@ class LepardMatcher:
         voxels = self.voxels(source, target, share)
         if not comparable([source.surface, target.surface], voxels):
             return None
-        encode = partial(self._encode, voxels=voxels, grid=grid)
-        clouds = both(
-            lambda: source.remember((self, voxels, grid), partial(encode, source)),
-            lambda: target.remember((self, voxels, grid), partial(encode, target)),
-            self.runtime.threads,
-        )
+        clouds = self.encode(source, target, voxels, grid)
         if min(cloud["coarse"].shape[1] for cloud in clouds) < 3:
             return None
         size = round(share**0.5 * self.runtime.model.card.architecture.budgets[-1])
         pieces = product(*(tiles(cloud["coarse"][0], size) for cloud in clouds))
         found = [self._match(_coarse_rows(clouds, rows), voxels) for rows in pieces]
         return Look(_without_repeats(found), _INLIER * voxels[-1], voxels, clouds)
+
+    def encode(
+        self, source: PreparedCloud, target: PreparedCloud, voxels: VoxelSizes, grid: int
+    ) -> tuple[Tensors, ...]:
+        encode = partial(self._encode, voxels=voxels, grid=grid)
+        return both(
+            lambda: source.remember((self, voxels, grid), partial(encode, source)),
+            lambda: target.remember((self, voxels, grid), partial(encode, target)),
+            self.runtime.threads,
+        )
 
     def rematch(self, look: Look, pose: np.ndarray) -> PointMatches:
         """Finer matches, with the source repositioned. They confirm `pose` whether or not it is right."""
@@ -53,14 +58,14 @@ class LepardMatcher:
         placed = move(source["coarse"][0], pose), target["coarse"][0]
         size = self.runtime.model.card.architecture.budgets[-1]
         clouds = _coarse_rows(look.encodings, (tile_around(*placed, size), tile_around(*placed[::-1], size)))
-        found = self.runtime.run("match", _by_side(clouds))
-        inputs = _by_side(clouds) | {f"{side}_coarse_features": found[f"{side}_context"] for side in _SIDES}
+        found = self.runtime.run("match", by_side(clouds))
+        inputs = by_side(clouds) | {f"{side}_coarse_features": found[f"{side}_context"] for side in _SIDES}
         found = self.runtime.run("rematch", inputs | {"pose": pose[None].astype(np.float32)})
-        return _located(found, clouds, "middle", look.voxels)
+        return located(found, clouds, "middle", look.voxels[-1])
 
     def _match(self, clouds: tuple[Tensors, ...], voxels: VoxelSizes) -> PointMatches:
-        found = self.runtime.run("match", _by_side(clouds))
-        return _located(found, clouds, "coarse", voxels).best(LEPARD_MATCHES)
+        found = self.runtime.run("match", by_side(clouds))
+        return located(found, clouds, "coarse", voxels[-1]).best(LEPARD_MATCHES)
 
     def _encode(self, cloud: PreparedCloud, voxels: VoxelSizes, grid: int) -> Tensors:
         pyramid = build_pyramid(cloud.surface.points, voxels, grid_rotation(grid))
@@ -84,12 +89,12 @@ def _without_repeats(by_tile: list[PointMatches]) -> PointMatches:
     return matches.rows(first).best(_MOST_TILED_MATCHES)
 
 
-def _by_side(clouds: tuple[Tensors, ...]) -> Tensors:
+def by_side(clouds: tuple[Tensors, ...]) -> Tensors:
     sides = zip(_SIDES, clouds, strict=True)
     return {f"{side}_{name}": array for side, cloud in sides for name, array in cloud.items()}
 
 
-def _located(found: Tensors, clouds: tuple[Tensors, ...], level: str, voxels: VoxelSizes) -> PointMatches:
-    source, target = (cloud[level][0].astype(np.float64) * voxels[-1] for cloud in clouds)
+def located(found: Tensors, clouds: tuple[Tensors, ...], level: str, unit: float) -> PointMatches:
+    source, target = (cloud[level][0].astype(np.float64) * unit for cloud in clouds)
     confidence = found["confidence"][0].astype(np.float64)
     return PointMatches(source[found["source_index"][0]], target[found["target_index"][0]], confidence)

@@ -72,3 +72,8 @@ def rms_gap(points: np.ndarray, pose: np.ndarray, other: np.ndarray) -> np.ndarr
 def shift_error(pose: np.ndarray, truth: np.ndarray, point: np.ndarray) -> float:
     """How far apart two poses put one point."""
     return float(rms_gap(point[None], pose, truth))
+
+
+def move_each(points: np.ndarray, poses: np.ndarray) -> np.ndarray:
+    """Each point by a pose of its own."""
+    return np.einsum("...ij,...j->...i", poses[..., :3, :3], points) + poses[..., :3, 3]

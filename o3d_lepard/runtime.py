@@ -63,7 +63,7 @@ class Runtime:
         points = np.eye(FEWEST_ROWS, 3)
         graph = build_match_graph(PointMatches(points, points, np.ones(FEWEST_ROWS)), 1.0)
         probe = {name: array[None] for name, array in graph._asdict().items()} | {"seeds": np.arange(2)}
-        probe["weights"] = probe["confidence"]
+        probe |= {"weights": probe["confidence"], "points": probe["source"]}
         ort.set_default_logger_severity(_FATAL)  # a GPU without CUDA's libraries is no error of the user's
         try:
             with redirect_stdout(io.StringIO()):

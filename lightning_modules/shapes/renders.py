@@ -1,7 +1,6 @@
 """Pairs of depth renders of an animation, with where each source point has gone."""
 
 from collections.abc import Iterator, Mapping
-from itertools import count
 
 import numba
 import numpy as np
@@ -9,7 +8,7 @@ from scipy.spatial import KDTree
 from scipy.spatial.transform import Rotation
 
 from o3d_lepard.lightning_modules.scenes.dice import Dice
-from o3d_lepard.lightning_modules.scenes.pairs import ScanPair
+from o3d_lepard.lightning_modules.scenes.pairs import ScanPair, scene_pairs
 from o3d_lepard.lightning_modules.scenes.wear import Waves
 from o3d_lepard.lightning_modules.shapes.animations import SHAPES, Animation
 from o3d_lepard.poses import random_rotation
@@ -23,10 +22,11 @@ _WIDEST_SWING = 135  # degrees between the cameras
 
 
 def endless_moved_pairs(rng: np.random.Generator, odds: Mapping[str, float]) -> Iterator[ScanPair]:
-    """From ever new shapes, whose kinds are drawn by `odds`."""
+    """From ever new shapes, whose kinds are drawn by `odds`. Those may include rigid scenes."""
     dice = Dice(rng)
-    for _ in count():
-        yield from rendered_pairs(dice, SHAPES[dice.pick(list(odds), list(odds.values()))](dice))
+    while True:
+        kind = dice.pick(list(odds), list(odds.values()))
+        yield from rendered_pairs(dice, SHAPES[kind](dice)) if kind in SHAPES else scene_pairs(rng, kind)
 
 
 def rendered_pairs(dice: Dice, animation: Animation) -> Iterator[ScanPair]:

@@ -1,0 +1,1 @@
+"""Registration of shapes that bend."""
