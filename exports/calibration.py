@@ -13,7 +13,7 @@ import numpy as np
 from rich.progress import track
 from scipy.optimize import minimize
 from scipy.spatial import KDTree
-from scipy.special import logsumexp
+from scipy.special import logsumexp, softmax
 
 from o3d_lepard.cloud import prepare
 from o3d_lepard.guess import Guess
@@ -88,13 +88,17 @@ def fit_verdict(contests: list[Contest], prior: Mapping[str, float] | None = Non
         present[row, : len(seen) + 1] = True
         correct[row, : len(seen) + 1] = [not any(right), *right]
     start = np.array([(prior or {}).get(name, 0) for name in names], float)
-    shrinkage = np.array([0 if name == "constant" else _PULL if prior else _SHRINKAGE for name in names])
+    shrinkage = np.array(
+        [0 if name in ("constant", "point_constant") else _PULL if prior else _SHRINKAGE for name in names]
+    )
 
-    def loss(weights: np.ndarray) -> float:
-        everything, wanted = (logsumexp(table @ weights, axis=1, b=mask) for mask in (present, correct))
-        return (everything - wanted).sum() + shrinkage @ (weights - start) ** 2
+    def loss_and_slope(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        everything, wanted = (np.where(mask, table @ weights, -np.inf) for mask in (present, correct))
+        loss = (logsumexp(everything, 1) - logsumexp(wanted, 1)).sum() + shrinkage @ (weights - start) ** 2
+        slope = np.tensordot(softmax(everything, 1) - softmax(wanted, 1), table, 2)
+        return loss, slope + 2 * shrinkage * (weights - start)
 
-    return dict(zip(names, minimize(loss, start).x.round(4).tolist(), strict=True))
+    return dict(zip(names, minimize(loss_and_slope, start, jac=True).x.round(4).tolist(), strict=True))
 
 
 def is_right(

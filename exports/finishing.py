@@ -8,9 +8,10 @@ import numpy as np
 from rich.progress import track
 
 from o3d_lepard.atomic import replacing
+from o3d_lepard.evaluation.measures import is_right_warp
 from o3d_lepard.exports.onnx_export import export_model
 from o3d_lepard.lightning_modules.recipe_module import RecipeModule
-from o3d_lepard.lightning_modules.scenes.pairs import PairSource
+from o3d_lepard.lightning_modules.scenes.pairs import PairSource, ScanPair
 from o3d_lepard.model_file import ModelFile
 from o3d_lepard.poses import make_pose, random_rotation
 
@@ -46,29 +47,37 @@ def finish(
     with replacing(output) as draft:
         export_model(module.network, module.card, draft, ModelFile.read(start) if start else None)
         if calibration_pairs and not module.recipe.is_published:
-            from o3d_lepard.exports.calibration import (
-                calibrate,  # it needs Open3D, which GPU servers may lack
-            )
+            # These need Open3D, which GPU servers may lack.
+            from o3d_lepard.exports.calibration import calibrate
+            from o3d_lepard.exports.warp_calibration import calibrate_warps
 
-            calibrate(draft, calibration_pairs, own)
+            (calibrate_warps if module.recipe.method == "deformable" else calibrate)(
+                draft, calibration_pairs, own
+            )
 
 
 def compare(old: Path, new: Path, held_out: PairSource, pairs: int = _TESTED_PAIRS) -> Comparison:
-    """By `register`, from random poses. An estimator is tried on FPFH's matches."""
-    from o3d_lepard.exports.calibration import is_right
-    from o3d_lepard.pipeline import register
-
+    """From random poses."""
     rng, counts = np.random.default_rng(0), [0, 0]
-    is_matcher = ModelFile.read(new).card.architecture.method == "lepard"
-    for source, target, *_ in track(islice(held_out(rng), pairs), "Comparing", pairs):
-        truth = make_pose(random_rotation(rng))
-        source = source @ truth[:3, :3]
+    method = ModelFile.read(new).card.architecture.method
+    for pair in track(islice(held_out(rng), pairs), "Comparing", pairs):
+        turn = random_rotation(rng)
         for index, model in enumerate((old, new)):
-            result = register(
-                source,
-                target,
-                matcher=model if is_matcher else "fpfh",
-                estimator="auto" if is_matcher else model,
-            )
-            counts[index] += is_right(source, target, truth, result.voxel_size)(result.transformation)
+            counts[index] += _succeeds(model, method, pair, turn)
     return Comparison(pairs, *counts)
+
+
+def _succeeds(model: Path, method: str, pair: ScanPair, turn: np.ndarray) -> bool:
+    """An estimator is tried on FPFH's matches."""
+    from o3d_lepard import register, register_deformable
+    from o3d_lepard.exports.calibration import is_right
+
+    source, target = pair.source @ turn, pair.target
+    if pair.moved is not None:
+        warp = register_deformable(source, target, matcher=model)
+        return is_right_warp(warp.points, pair.moved, target, warp.voxel_size)
+    is_matcher = method == "lepard"
+    result = register(
+        source, target, matcher=model if is_matcher else "fpfh", estimator="auto" if is_matcher else model
+    )
+    return is_right(source, target, make_pose(turn), result.voxel_size)(result.transformation)

@@ -17,7 +17,7 @@ from o3d_lepard.evaluation.datasets import all_sets
 from o3d_lepard.evaluation.known_pairs import KnownPair, read_points
 from o3d_lepard.files import SUFFIXES
 from o3d_lepard.lightning_modules.scenes.dice import Dice
-from o3d_lepard.lightning_modules.scenes.pairs import ScanPair
+from o3d_lepard.lightning_modules.scenes.pairs import PairSource, ScanPair
 from o3d_lepard.lightning_modules.scenes.views import pair_of_views
 from o3d_lepard.points import finite_rows, sample_triangles
 from o3d_lepard.pose_file import read_trajectory
@@ -59,8 +59,8 @@ class Pool:
 
 
 class OwnScans(NamedTuple):
-    training: Pool
-    held_out: Pool
+    training: PairSource
+    held_out: PairSource
     summary: str
 
 
@@ -70,8 +70,8 @@ def open_folder(folder: Path) -> OwnScans:
         raise InputError(f"there is no folder {folder}")
     pairs = [pair for own in all_sets(folder).values() for pair in own]
     if any(pair.source.suffix == ".npz" for pair in pairs):
-        raise InputError(f"{folder} holds deforming scans, which only the published Lepard's recipes take")
-    files = sorted(filter(Path.is_file, folder.iterdir()), key=_natural_order)
+        raise InputError(f"{folder} holds deforming scans; train the recipe deformable on them")
+    files = sorted(filter(Path.is_file, folder.iterdir()), key=natural_order)
     trajectories = [path for path in files if _TRAJECTORY.fullmatch(path.name)]
     loose = [
         p
@@ -199,5 +199,5 @@ def _split(pairs: list[KnownPair], scans: list[Path]) -> OwnScans:
     return OwnScans(Pool(training), Pool(held_out), summary)
 
 
-def _natural_order(path: Path) -> list[str]:
+def natural_order(path: Path) -> list[str]:
     return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name.lower())]

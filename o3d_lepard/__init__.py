@@ -7,12 +7,16 @@ from o3d_lepard.errors import CloudError, DeviceError, InputError, ModelError, P
 
 if TYPE_CHECKING:
     from o3d_lepard.cloud import PreparedCloud, prepare
+    from o3d_lepard.deformable.pipeline import register_deformable
+    from o3d_lepard.deformable.result import DeformableResult
     from o3d_lepard.files.clouds import read_cloud
-    from o3d_lepard.pipeline import Matches, match, register
+    from o3d_lepard.matches import Matches
+    from o3d_lepard.pipeline import match, register
     from o3d_lepard.result import RegistrationResult
 
 __all__ = [
     "CloudError",
+    "DeformableResult",
     "DeviceError",
     "InputError",
     "Matches",
@@ -24,17 +28,20 @@ __all__ = [
     "prepare",
     "read_cloud",
     "register",
+    "register_deformable",
 ]
 
 # Loaded on first use, because they need Open3D and training must work without it.
 _HOMES = {
-    "Matches": "pipeline",
+    "DeformableResult": "deformable.result",
+    "Matches": "matches",
     "PreparedCloud": "cloud",
     "RegistrationResult": "result",
     "match": "pipeline",
     "prepare": "cloud",
     "read_cloud": "files.clouds",
     "register": "pipeline",
+    "register_deformable": "deformable.pipeline",
 }
 
 

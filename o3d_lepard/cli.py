@@ -19,6 +19,9 @@ from o3d_lepard.errors import InputError
 from o3d_lepard.model_commands import Device
 
 if TYPE_CHECKING:
+    from o3d_lepard.cloud import PreparedCloud
+    from o3d_lepard.deformable.result import DeformableResult
+    from o3d_lepard.files.columns import Scan
     from o3d_lepard.result import RegistrationResult
 
 BAD_INPUT, UNSURE = 2, 3
@@ -38,6 +41,7 @@ Estimator = Annotated[
     str, Option(help="auto, pointdsc, spectral, ransac, fgr, a plugin's name or a model's path.")
 ]
 Threads = Annotated[int | None, Option(min=1, help="The most CPU threads.", show_default="all cores")]
+_MOVED_SOURCE = Option("--output", "-o", help="Write the moved source: .ply, .pcd, .las, .laz or text.")
 
 
 def _print_version(asked: bool) -> None:
@@ -83,9 +87,7 @@ def register(
         Path, Argument(help="The scan or mesh to move. site.e57#2 is that file's second scan.")
     ],
     target: Annotated[Path, Argument(help="The one that stays.")],
-    output: Annotated[
-        Path | None, Option("--output", "-o", help="Write the moved source: .ply, .pcd, .las, .laz or text.")
-    ] = None,
+    output: Annotated[Path | None, _MOVED_SOURCE] = None,
     pose: Annotated[Path | None, Option(help="Write the pose as a 4 x 4 text file.")] = None,
     picture: Annotated[Path | None, Option(help="Draw before and after, as a PNG file.")] = None,
     show: Annotated[bool, Option("--show", help="Open the result in Open3D's viewer.")] = False,
@@ -102,26 +104,17 @@ def register(
     threads: Threads = None,
 ) -> None:
     """Finds the pose that moves SOURCE onto TARGET."""
-    from o3d_lepard import cloud, files, pipeline, pose_file, viewing
-    from o3d_lepard.parallel import both, usable_cores
+    from o3d_lepard import files, pipeline, pose_file, viewing
 
-    inputs = [
-        files.split_scan_number(path)[0]
-        for path in (source, target, init, Path(matcher), Path(estimator))
-        if path
-    ]
-    check_outputs([path for path in (output, pose, picture) if path], inputs)
+    _check_outputs([output, pose, picture], [source, target, init, Path(matcher), Path(estimator)])
     if pose and pose.suffix.lower() in (".npy", ".npz", ".json", ".csv"):
         raise InputError(f"cannot write {pose}: the pose is written as plain text, such as pose.txt")
     if picture:
         viewing.check_picture_output(picture)
     if show:
         viewing.check_display()
-    guess, threads = pose_file.read_pose(init) if init else None, threads or usable_cores()
-    moving, fixed = both(lambda: files.read_scan(source), lambda: files.read_scan(target), threads)
-    if output:
-        files.check_cloud_output(output, moving)
-    clouds = cloud.prepare_pair(moving, fixed, threads)
+    guess = pose_file.read_pose(init) if init else None
+    moving, clouds = _read_pair(source, target, output, threads)
     result = pipeline.register(
         *clouds,
         init=guess,
@@ -134,15 +127,55 @@ def register(
     )
     print(json.dumps(result.to_dict()) if as_json else _describe(result), flush=True)
     if output:
-        # The moved scan lies in the target's coordinate system.
-        system = fixed.coordinate_system or moving.coordinate_system
-        files.write_moved(moving._replace(coordinate_system=system), result.transformation, output)
+        files.write_moved(moving, result.transformation, output)
     if pose:
         pose_file.write_pose(result.transformation, pose)
     if picture:
         viewing.draw_before_and_after(*clouds, result.transformation, picture)
     if show:
         viewing.show(*clouds, result.transformation)
+    raise typer.Exit(0 if result.trusted else UNSURE)
+
+
+@app.command()
+def deform(
+    source: Annotated[Path, Argument(help="The scan or mesh to bend.")],
+    target: Annotated[Path, Argument(help="The same body in another pose.")],
+    output: Annotated[Path | None, _MOVED_SOURCE] = None,
+    warp: Annotated[Path | None, Option(help="Save the result as .npz, for DeformableResult.load.")] = None,
+    picture: Annotated[
+        Path | None, Option(help="Draw the matches and what error remains, as a PNG file.")
+    ] = None,
+    as_json: AsJson = False,
+    matcher: Annotated[str, Option(help="lepard, or a deformable model's path.")] = "lepard",
+    device: Device = "auto",
+    threads: Threads = None,
+) -> None:
+    """Bends SOURCE onto TARGET: a person, an animal or a soft object that has moved."""
+    from o3d_lepard import viewing
+    from o3d_lepard.deformable.picture import draw_warp
+    from o3d_lepard.deformable.pipeline import register_deformable
+    from o3d_lepard.files import write_placed
+    from o3d_lepard.files.columns import NORMALS, stacked
+
+    _check_outputs([output, warp, picture], [source, target, Path(matcher)])
+    if warp and warp.suffix.lower() != ".npz":
+        raise InputError(f"cannot write {warp}: the warp is written as .npz")
+    if picture:
+        viewing.check_picture_output(picture)
+    moving, clouds = _read_pair(source, target, output, threads)
+    result = register_deformable(*clouds, matcher=matcher, device=device, threads=threads)
+    motion = "One rigid motion explains the pair" if result.rigid else "The source bends"
+    summary = f"{motion}, by {len(result.matches.pairs):,} matches.\n{_describe_verdict(result)}"
+    print(json.dumps(result.to_dict()) if as_json else summary, flush=True)
+    if output:
+        normals = stacked(moving.columns, NORMALS) if moving.has(NORMALS) else None
+        turned = None if normals is None else result.field.apply(moving.points, normals).normals
+        write_placed(moving, result.points, turned, output)
+    if warp:
+        result.save(warp)
+    if picture:
+        draw_warp(*clouds, result, picture)
     raise typer.Exit(0 if result.trusted else UNSURE)
 
 
@@ -170,7 +203,7 @@ def evaluate(
     device: Device = "auto",
 ) -> None:
     """Reports recall, errors and times on scans with known poses."""
-    from o3d_lepard.evaluation import datasets, paper_tables, report, scoring
+    from o3d_lepard.evaluation import datasets, paper_tables, report, scoring, warps
 
     if paper:
         sets, tables = (
@@ -181,11 +214,16 @@ def evaluate(
             chosen = report.with_progress(name, scoring.sample_pairs(sets[name], pairs))
             tables[name] = paper_tables.paper_table(chosen, matcher, estimator, device)
         return print(json.dumps(tables)) if as_json else report.print_paper_table(tables)
+    sets = datasets.find_sets(folder)
+    if any(known[0].benchmark == "4DMatch" for known in sets.values()):
+        every = scoring.sample_pairs([pair for known in sets.values() for pair in known], pairs)
+        tables = warps.warp_tables(report.with_progress("Warping", every), matcher=matcher, device=device)
+        return print(json.dumps(tables)) if as_json else report.print_paper_table(tables)
     methods = scoring.standard_methods(
         peer, effort=effort, matcher=matcher, estimator=estimator, device=device
     )
     protocol, results = scoring.Protocol(max_degrees, max_shift, peer_voxel), {}
-    for name, known in datasets.find_sets(folder).items():
+    for name, known in sets.items():
         chosen = report.with_progress(name, scoring.sample_pairs(known, pairs))
         outcomes = scoring.run_methods(chosen, methods, protocol)
         results[name] = {method: scoring.summarise(own) for method, own in outcomes.items()}
@@ -193,8 +231,35 @@ def evaluate(
 
 
 app.command()(model_commands.train)
+app.command()(model_commands.render)
 app.command()(model_commands.export)
 app.command("import")(model_commands.import_)
+
+
+def _check_outputs(outputs: list[Path | None], inputs: list[Path | None]) -> None:
+    from o3d_lepard.files import split_scan_number
+
+    check_outputs([path for path in outputs if path], [split_scan_number(path)[0] for path in inputs if path])
+
+
+def _read_pair(
+    source: Path, target: Path, output: Path | None, threads: int | None
+) -> tuple[Scan, tuple[PreparedCloud, PreparedCloud]]:
+    """The source as it will be written, in the target's coordinate system, and both clouds prepared."""
+    from o3d_lepard import cloud, files
+    from o3d_lepard.parallel import both, usable_cores
+
+    threads = threads or usable_cores()
+    moving, fixed = both(lambda: files.read_scan(source), lambda: files.read_scan(target), threads)
+    if output:
+        files.check_cloud_output(output, moving)
+    system = fixed.coordinate_system or moving.coordinate_system
+    return moving._replace(coordinate_system=system), cloud.prepare_pair(moving, fixed, threads)
+
+
+def _describe_verdict(result: RegistrationResult | DeformableResult) -> str:
+    verdict = "Trusted" if result.trusted else "NOT TRUSTED"
+    return f"{verdict}, with {min(result.confidence, 0.99):.0%} confidence: {result.reason}."
 
 
 def _describe(result: RegistrationResult) -> str:
@@ -203,12 +268,11 @@ def _describe(result: RegistrationResult) -> str:
         for row in result.transformation
     ]
     rivals = f" Rival poses: {len(result.rivals)}; --json lists them." if result.rivals else ""
-    verdict = "Trusted" if result.trusted else "NOT TRUSTED"
     return "\n".join(
         [
             "Pose, source into target:",
             *rows,
-            f"{verdict}, with {min(result.confidence, 0.99):.0%} confidence: {result.reason}.{rivals}",
+            _describe_verdict(result) + rivals,
             f"Overlap: {result.fitness:.0%} of the source lies within "
             f"{result.max_correspondence_distance:.3g} of the target.",
             f"Error: {result.inlier_rmse:.3g} in the scans' unit (RMS, between nearest points there).",

@@ -23,6 +23,11 @@ _BLOCK = 1 << 18  # distances between descriptors at a time, so that they stay i
 type Tensors = dict[str, np.ndarray]
 
 
+class Matches(NamedTuple):
+    pairs: np.ndarray  # K x 2: rows of the given source and target, the most confident first
+    confidences: np.ndarray
+
+
 class PointMatches(NamedTuple):
     """The two ends of each match (K x 3), and its confidence from 0 to 1."""
 

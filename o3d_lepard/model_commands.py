@@ -1,4 +1,4 @@
-"""The subcommands that make models: `train`, `export` and `import`. Each imports only what it needs."""
+"""The subcommands that make models and their data. Each imports only what it needs."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -20,9 +20,11 @@ _OUTPUT = Option("--output", "-o", help="The model file to write, such as model.
 
 def train(
     recipe: Annotated[
-        str, Argument(help="lepard, pointdsc, a published-... recipe, or a TOML file.")
+        str, Argument(help="lepard, deformable, pointdsc, a published-... recipe, or a TOML file.")
     ] = "lepard",
-    data: Annotated[Path | None, Option(help="A folder of your scans, or a paper's data set.")] = None,
+    data: Annotated[
+        Path | None, Option(help="A folder of your scans or animations, or a paper's data set.")
+    ] = None,
     output: Annotated[Path | None, _OUTPUT] = None,
     minutes: Annotated[
         float | None, Option(min=0.01, help="How long to train.", show_default="15 on your scans")
@@ -53,7 +55,7 @@ def train(
     from lightning.pytorch.utilities import rank_zero_only
 
     from o3d_lepard.exports import finishing
-    from o3d_lepard.lightning_modules import own_scans, training
+    from o3d_lepard.lightning_modules import own_animations, own_scans, training
     from o3d_lepard.lightning_modules.recipe import Recipe
 
     settings = Recipe.load(recipe)
@@ -66,7 +68,8 @@ def train(
         check_output(output, *filter(None, [start, Path(recipe)]))
     if calibrate and calibrate < 200 and not data:
         raise InputError(_TOO_FEW)
-    own = own_scans.open_folder(data) if data and not settings.is_published else None
+    open_folder = own_animations.open_animations if settings.method == "deformable" else own_scans.open_folder
+    own = open_folder(data) if data and not settings.is_published else None
     if own:
         rank_zero_only(print)(own.summary)
         minutes = minutes or (0 if pairs else _OWN_MINUTES)
@@ -85,6 +88,18 @@ def train(
     print(f"Wrote {output}")
     if own and start:
         print(finishing.compare(start, output, own.held_out, test_pairs))
+
+
+def render(
+    meshes: Annotated[Path, Argument(help="A folder with a mesh file for each frame, or with such folders.")],
+    output: Annotated[Path, Option("--output", "-o", help="The new folder to write.")],
+    pairs: Annotated[int, Option(min=1, help="How many.")] = 100,
+) -> None:
+    """Makes pairs of depth scans with their true flow from animated meshes, for evaluate or train."""
+    from o3d_lepard.lightning_modules.own_animations import write_pairs
+
+    write_pairs(meshes, output, pairs)
+    print(f"Wrote {pairs} pairs to {output}")
 
 
 def export(

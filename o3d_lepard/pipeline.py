@@ -1,20 +1,18 @@
 """From two clouds to a pose, or to matches."""
 
-from typing import NamedTuple
-
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy.spatial import KDTree
 
 from o3d_lepard.cloud import CloudLike, PreparedCloud, prepare_pair
+from o3d_lepard.deformable.pipeline import register_deformable
 from o3d_lepard.errors import InputError, check_distance
 from o3d_lepard.estimators import Estimator, EstimatorLike, PointDSC, Spectral, load_estimator
 from o3d_lepard.guess import Guess
 from o3d_lepard.lepard import LepardMatcher
+from o3d_lepard.matched_rows import matched_rows
 from o3d_lepard.matchers import Matcher, MatcherLike, load_matcher
-from o3d_lepard.matches import PointMatches
-from o3d_lepard.parallel import both, usable_cores
-from o3d_lepard.points import finite_rows
+from o3d_lepard.matches import Matches, PointMatches
+from o3d_lepard.parallel import usable_cores
 from o3d_lepard.poses import uncentred
 from o3d_lepard.published_lepard import PublishedLepardMatcher
 from o3d_lepard.refinement import default_distance, refine_pose
@@ -26,11 +24,6 @@ from o3d_lepard.verdict import Verdict, explain_doubt
 
 _LEAST_MATCH_CONFIDENCE = 0.05
 _ON_A_DEVICE = LepardMatcher, PublishedLepardMatcher, PointDSC, Spectral
-
-
-class Matches(NamedTuple):
-    pairs: np.ndarray  # K x 2: rows of the given source and target, the most confident first
-    confidences: np.ndarray
 
 
 def register(
@@ -113,6 +106,7 @@ def register(
 def match(
     source: CloudLike,
     target: CloudLike,
+    deformable: bool = False,
     *,
     matcher: MatcherLike = "lepard",
     device: Device = "auto",
@@ -120,8 +114,11 @@ def match(
 ) -> Matches:
     """A matcher's point matches. Lepard's are found with the source repositioned by the most likely pose.
 
-    So they lean towards that pose, right or wrong: ask `register` whether it can be trusted.
+    So they lean towards that pose, right or wrong: ask `register` whether it can be trusted. With
+    `deformable` they are those of `register_deformable`, and lean towards its warp.
     """
+    if deformable:
+        return register_deformable(source, target, matcher=matcher, device=device, threads=threads).matches  # type: ignore[arg-type]
     check_hardware(device, threads)
     chosen, threads = load_matcher(matcher, device, threads), threads or usable_cores()
     source, target = prepare_pair(source, target, threads)
@@ -130,14 +127,7 @@ def match(
     else:
         look = chosen.look(source, target, 1.0, 0)
         found = look.matches.best(None) if look else None
-    if found is None:
-        return Matches(np.empty((0, 2), np.int32), np.empty(0))
-    rows = both(
-        lambda: _nearest_rows(source, found.source), lambda: _nearest_rows(target, found.target), threads
-    )
-    pairs = np.stack(rows, 1).astype(np.int32)
-    first = np.sort(np.unique(pairs, axis=0, return_index=True)[1])
-    return Matches(pairs[first], found.confidence[first])
+    return matched_rows(source, target, found, threads)
 
 
 def load_estimators(
@@ -166,9 +156,3 @@ def _repositioned_matches(
         return None
     found = lepard.rematch(min(search.looks, key=lambda look: look.voxels), candidate.pose)
     return found.best(int(np.sum(found.confidence > _LEAST_MATCH_CONFIDENCE)))
-
-
-def _nearest_rows(cloud: PreparedCloud, places: np.ndarray) -> np.ndarray:
-    rows = finite_rows(cloud.points)
-    tree = KDTree(cloud.points[rows], leafsize=64, balanced_tree=False, compact_nodes=False)
-    return rows[tree.query(places + cloud.surface.centre)[1]]

@@ -55,6 +55,14 @@ def checked_pose(values: object) -> np.ndarray:
     return pose
 
 
+def best_pose(source: np.ndarray, target: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+    """By least squares, between rows that belong together."""
+    here, there = (np.average(own, 0, weights) for own in (source, target))
+    left, _, right = np.linalg.svd((target - there).T * (1 if weights is None else weights) @ (source - here))
+    rotation = left * (1, 1, np.linalg.det(left @ right)) @ right
+    return make_pose(rotation, there - rotation @ here)
+
+
 def random_rotation(rng: np.random.Generator) -> np.ndarray:
     return Rotation.from_quat(rng.normal(size=4)).as_matrix()
 

@@ -15,12 +15,12 @@ from o3d_lepard.contact import can_slide, measure_self_contact
 from o3d_lepard.errors import ModelError
 
 TRUSTED_ABOVE = 0.9
-_SLIDING_CONFIDENCE = 0.1
+SLIDING_CONFIDENCE = 0.1
 _LEAST_RIVAL = 0.02  # in confidence
 
 _SURE = "the matches support this pose well, and no other comes close"
 _TIED = "two poses fit about equally well"
-_SLIDES = "the shape can slide or spin, like a plane, a ball or a pipe"
+SLIDES = "the shape can slide or spin, like a plane, a ball or a pipe"
 _WEAK = "no pose is well supported; the clouds may overlap too little"
 
 
@@ -66,7 +66,7 @@ def judge(ranked: list[Candidate], weights: Mapping[str, float]) -> Verdict:
         own for k, own in enumerate(ranked) if k != chosen and (k in twins or shares[k] > _LEAST_RIVAL)
     )
     if can_slide(best.contact) and none < 0.5:
-        return Verdict(best, min(confidence, _SLIDING_CONFIDENCE), False, _SLIDES, rivals)
+        return Verdict(best, min(confidence, SLIDING_CONFIDENCE), False, SLIDES, rivals)
     if confidence > TRUSTED_ABOVE:
         return Verdict(best, confidence, True, _SURE, rivals)
     return Verdict(best, confidence, False, _TIED if rivals and 1 - confidence > 2 * none else _WEAK, rivals)
@@ -76,7 +76,7 @@ def explain_doubt(verdict: Verdict | None, candidates: Candidates) -> Verdict:
     """Looks beyond the candidates for the reason that none is trusted."""
     verdict = verdict or Verdict(None, 0.0, False, _WEAK)
     if any(can_slide(measure_self_contact(sheet)) for sheet in candidates.sheets):
-        return verdict._replace(confidence=min(verdict.confidence, _SLIDING_CONFIDENCE), reason=_SLIDES)
+        return verdict._replace(confidence=min(verdict.confidence, SLIDING_CONFIDENCE), reason=SLIDES)
     best_allowed = verdict.candidate.support if verdict.candidate else 0
     if any(c.support > 2 * best_allowed and not candidates.allows(c.pose) for c in candidates.found):
         return verdict._replace(reason="the pose that fits best is further from init than within allows")

@@ -2,10 +2,13 @@
 
 import os
 import sys
+from collections.abc import Iterable, Mapping
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import open3d as o3d
+from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 from scipy.spatial.transform import Rotation
 
@@ -18,8 +21,13 @@ from o3d_lepard.sheet import Sheet
 _PANEL = 640, 500
 _MARGIN = 44
 _OVERSAMPLING = 2
-_SOURCE_COLOUR, _TARGET_COLOUR = (255, 170, 30), (40, 140, 235)
+SOURCE_COLOUR, TARGET_COLOUR = (255, 170, 30), (40, 140, 235)
 _VIEW = Rotation.from_euler("zx", [20, -58], degrees=True).as_matrix()  # from above and aside, if z is up
+
+
+class Layer(NamedTuple):
+    sheet: Sheet
+    colours: ArrayLike  # one, or one for each point
 
 
 def check_picture_output(path: Path) -> None:
@@ -40,15 +48,23 @@ def draw_before_and_after(source: PreparedCloud, target: PreparedCloud, pose: np
     if gap > reach:  # both would shrink to dots
         before, title = before - before.mean(0) * (1 - reach / gap), f"Before (drawn closer: {gap:.3g} apart)"
     spacing = max(cloud.surface.voxel_for(9000) for cloud in (source, target))
-    picture = Image.new("RGB", (2 * _PANEL[0], _PANEL[1]))
-    for column, (text, placed) in enumerate({title: before, "After": _placed(source, pose, target)}.items()):
-        panel = _panel(placed @ _VIEW.T, fixed @ _VIEW.T, spacing)
-        ImageDraw.Draw(panel).text((16, 10), text, "black", ImageFont.load_default(24))
+    behind = Layer(Sheet(fixed @ _VIEW.T, spacing), TARGET_COLOUR)
+    panels = {
+        text: draw_panel([Layer(Sheet(placed @ _VIEW.T, spacing), SOURCE_COLOUR), behind])
+        for text, placed in {title: before, "After": _placed(source, pose, target)}.items()
+    }
+    save_panels(panels, {"source": SOURCE_COLOUR, "target": TARGET_COLOUR}, path)
+
+
+def save_panels(panels: Mapping[str, Image.Image], legend: Mapping[str, Iterable[int]], path: Path) -> None:
+    """Side by side, under their titles."""
+    picture = Image.new("RGB", (len(panels) * _PANEL[0], _PANEL[1]))
+    pen = ImageDraw.Draw(picture)
+    for column, (title, panel) in enumerate(panels.items()):
         picture.paste(panel, (column * _PANEL[0], 0))
-    for row, (name, colour) in enumerate({"source": _SOURCE_COLOUR, "target": _TARGET_COLOUR}.items()):
-        ImageDraw.Draw(picture).text(
-            (2 * _PANEL[0] - 80, 12 + 22 * row), name, colour, ImageFont.load_default(18)
-        )
+        pen.text((column * _PANEL[0] + 16, 10), title, "black", ImageFont.load_default(24))
+    for row, (name, colour) in enumerate(legend.items()):
+        pen.text((picture.width - 24, 12 + 22 * row), name, tuple(colour), ImageFont.load_default(18), "ra")
     with replacing(path) as draft:
         picture.save(draft, "PNG")
 
@@ -59,8 +75,8 @@ def show(source: PreparedCloud, target: PreparedCloud, pose: np.ndarray) -> None
     if not viewer.create_window("o3d-lepard: source (orange) on target (blue)"):
         raise InputError("Open3D cannot open a window on this display; --picture out.png works without")
     for points, colour in (
-        (_placed(source, pose, target), _SOURCE_COLOUR),
-        (target.surface.points, _TARGET_COLOUR),
+        (_placed(source, pose, target), SOURCE_COLOUR),
+        (target.surface.points, TARGET_COLOUR),
     ):
         cloud = o3d.geometry.PointCloud(o3d.utility.Vector3dVector(points))
         cloud.estimate_normals()
@@ -74,14 +90,16 @@ def _placed(source: PreparedCloud, pose: np.ndarray, target: PreparedCloud) -> n
     return move(source.surface.points, centred(pose, source.surface.centre, target.surface.centre))
 
 
-def _panel(source: np.ndarray, target: np.ndarray, spacing: float) -> Image.Image:
-    """Shaded dots, seen from +z and drawn from far to near."""
-    sheets = Sheet(source, spacing), Sheet(target, spacing)
-    points = np.concatenate([sheet.points for sheet in sheets]) * (1, -1, 1)
+def draw_panel(layers: list[Layer], lines: Iterable[np.ndarray] = ()) -> Image.Image:
+    """Shaded dots, seen from +z and drawn from far to near, under `lines` (2 x 3 each)."""
+    points, spacing = (
+        np.concatenate([sheet.points for sheet, _ in layers]) * (1, -1, 1),
+        layers[0].sheet.spacing,
+    )
     colours = np.concatenate(
         [
-            np.outer(0.45 + 0.55 * np.abs(sheet.normals @ (0.36, 0.48, 0.8)), colour)
-            for sheet, colour in zip(sheets, (_SOURCE_COLOUR, _TARGET_COLOUR), strict=True)
+            (0.45 + 0.55 * np.abs(sheet.normals @ (0.36, 0.48, 0.8)))[:, None] * np.asarray(own)
+            for sheet, own in layers
         ]
     ).astype(int)
     size = np.multiply(_PANEL, _OVERSAMPLING)
@@ -92,4 +110,10 @@ def _panel(source: np.ndarray, target: np.ndarray, spacing: float) -> Image.Imag
     pen = ImageDraw.Draw(panel)
     for index in np.argsort(points[:, 2]):
         pen.circle(pixels[index].tolist(), max(0.55 * zoom * spacing, _OVERSAMPLING), tuple(colours[index]))
+    for ends in lines:
+        pen.line(
+            ((ends[:, :2] * (1, -1) - (low + high) / 2) * zoom + size / 2).ravel().tolist(),
+            "#333",
+            _OVERSAMPLING,
+        )
     return panel.reduce(_OVERSAMPLING)

@@ -1,6 +1,6 @@
 """Skeletons of people, of animals on four legs, and of things with any limbs. Lengths are metres."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import pairwise
 
@@ -12,6 +12,10 @@ from o3d_lepard.lightning_modules.shapes.flesh import Skeleton
 type Limits = tuple[float | tuple[float, float], ...]
 
 _FRONT, _LEFT, _UP = np.eye(3)
+# How far each of a leg's bones slants forward, and how far it turns.
+type _Leg = tuple[tuple[float, ...], list[Limits]]
+_HIND_LEG: _Leg = (0.35, -0.55, 0.1), [((-10, 25), 60, 12), (0, (-30, 70), 0), (0, (-85, 35), 0)]
+_FORELEG: _Leg = (-0.25, 0.03, 0), [((-10, 25), 60, 12), (0, (-95, 20), 0), (0, (-10, 110), 0)]
 
 
 class _Builder(Skeleton):
@@ -33,7 +37,7 @@ class _Builder(Skeleton):
         parent: int,
         start: np.ndarray,
         steps: Sequence[np.ndarray],
-        radii: Sequence[float],
+        radii: Iterable[float],
         limits: Sequence[Limits],
         squash: Sequence[float] = (1, 1, 1),
     ) -> tuple[int, np.ndarray]:
@@ -54,7 +58,7 @@ class _Builder(Skeleton):
     def tail(
         self, parent: int, start: np.ndarray, reach: np.ndarray, radii: Sequence[float], bend: float
     ) -> None:
-        for ends in pairwise(np.linspace(*radii, 6)):
+        for ends in pairwise(np.linspace(radii[0], radii[1], 6)):
             parent = self.bone(parent, start, bend / 2, bend, bend)
             self.lump(parent, start, start := start + reach / 5, ends)
 
@@ -197,20 +201,7 @@ def animal(dice: Dice) -> Skeleton:
                 [size * dice.between(0.25, 0.5), 0.14 * size],
                 (0.6, 1, 1),
             )
-        for bone, root, slants, limits in (
-            (
-                spine[0],
-                joints[0],
-                (0.35, -0.55, 0.1),
-                [((-10, 25), 60, 12), (0, (-30, 70), 0), (0, (-85, 35), 0)],
-            ),
-            (
-                spine[3],
-                joints[4],
-                (-0.25, 0.03, 0),
-                [((-10, 25), 60, 12), (0, (-95, 20), 0), (0, (-10, 110), 0)],
-            ),
-        ):
+        for bone, root, (slants, limits) in (spine[0], joints[0], _HIND_LEG), (spine[3], joints[4], _FORELEG):
             lengths = [about(tall * share) for share in (0.38, 0.36, 0.26)]
             steps = [
                 own * np.array([about(slant), 0.08, -1]) for own, slant in zip(lengths, slants, strict=True)

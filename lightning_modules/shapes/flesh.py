@@ -28,9 +28,9 @@ class Lump(NamedTuple):
 
     def distance(self, *coordinates: np.ndarray) -> np.ndarray:
         """From its surface, roughly, and negative inside. The coordinates broadcast."""
-        start, squash, radii = (np.float32(v) for v in (self.ends[0], self.squash, self.radii))
+        start, squash, radii = (v.astype(np.float32) for v in (self.ends[0], self.squash, self.radii))
         x, y, z = ((own - a) / s for own, a, s in zip(coordinates, start, squash, strict=True))
-        u, v, w = np.float32(self.ends[1] - self.ends[0]) / squash
+        u, v, w = (self.ends[1] - self.ends[0]).astype(np.float32) / squash
         along = ((x * u + y * v + z * w) / (u * u + v * v + w * w + np.float32(1e-9))).clip(0, 1)
         away = np.sqrt((x - along * u) ** 2 + (y - along * v) ** 2 + (z - along * w) ** 2)
         return (away - radii[0] - along * (radii[1] - radii[0])) * squash.min()
@@ -81,7 +81,9 @@ class Skeleton:
         field = np.full((size / cell).astype(int) + 8, size.max(), np.float32)
         for lump, low, high in zip(self.lumps, (lows - origin) / cell, (highs - origin) / cell, strict=True):
             box = tuple(slice(int(a) - 1, int(b) + 3) for a, b in zip(low, high, strict=True))
-            axes = (np.float32(o + cell * steps) for o, steps in zip(origin, np.ogrid[box], strict=True))
+            axes = (
+                (o + cell * steps).astype(np.float32) for o, steps in zip(origin, np.ogrid[box], strict=True)
+            )
             own, blend = lump.distance(*axes), np.float32(_BLEND * lump.radii.min() * lump.squash.min())
             overlap = (blend - np.abs(own - field[box])).clip(min=0)
             field[box] = np.minimum(own, field[box]) - overlap * overlap / (4 * blend)

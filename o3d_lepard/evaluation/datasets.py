@@ -13,10 +13,8 @@ TRAINING_SETS = "train", "val"
 
 
 def find_sets(folder: Path) -> Sets:
-    """The rigid pairs to test on, by the name of their set. As in 3DMatch, consecutive ones do not count."""
+    """The pairs to test on, by the name of their set. As in 3DMatch, consecutive ones do not count."""
     sets = require_sets(folder)
-    if any(pairs[0].benchmark == "4DMatch" for pairs in sets.values()):
-        raise InputError(f"the scans in {folder} deform, so no pose aligns them; use --paper")
     return {
         name: [pair for pair in sets[name] if not pair.consecutive] or sets[name] for name in tested(sets)
     }

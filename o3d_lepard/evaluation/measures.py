@@ -42,6 +42,17 @@ def flow_scores(warped: np.ndarray, places: np.ndarray, flow: np.ndarray, metre:
     return [float(errors.mean()), float(np.mean(relative < 0.025)), float(np.mean(relative < 0.05))]
 
 
+def seen_by(target: np.ndarray, places: np.ndarray, distance: float) -> np.ndarray:
+    """Which of the source's true places the target has a point near; at least one."""
+    gaps = KDTree(target, balanced_tree=False).query(places)[0]
+    return gaps <= max(distance, gaps.min())
+
+
+def is_right_warp(warped: np.ndarray, places: np.ndarray, target: np.ndarray, voxel: float) -> bool:
+    """Whether the points that the target sees end, on average, within a coarse voxel of their places."""
+    return bool(np.linalg.norm(warped - places, axis=1)[seen_by(target, places, voxel / 2)].mean() < voxel)
+
+
 def benchmark_rmse(pose: np.ndarray, truth: np.ndarray, information: np.ndarray) -> float:
     """The 3DMatch benchmark's estimate of the error over the overlap."""
     error = np.linalg.inv(truth) @ pose

@@ -1,5 +1,6 @@
 """The folders of the papers' data sets. Each function gives the sets that it finds there, by name."""
 
+import zipfile
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -59,10 +60,18 @@ def predator(folder: Path, descriptor: str | None) -> Sets:
 
 
 def deforming(folder: Path, descriptor: str | None) -> Sets:
-    sets = defaultdict(list)
-    for path in sorted(folder.glob("split/*/*/*.npz")):
-        sets[path.parts[-3]].append(KnownPair(path, path, np.eye(4), benchmark="4DMatch"))
+    """4DMatch's splits, or just one of them: a folder of subjects, each with its pairs."""
+    sets, loose = defaultdict(list), sorted(folder.glob("*/*.npz"))
+    for path in sorted(folder.glob("split/*/*/*.npz")) or (loose if loose and _has_flow(loose[0]) else ()):
+        sets[path.resolve().parts[-3]].append(KnownPair(path, path, np.eye(4), benchmark="4DMatch"))
     return sets
+
+
+def _has_flow(path: Path) -> bool:
+    if not zipfile.is_zipfile(path):
+        raise InputError(f"cannot read {path}: it is damaged, or is not a NumPy archive")
+    with zipfile.ZipFile(path) as archive:
+        return "s2t_flow.npy" in archive.namelist()
 
 
 def described_pairs(folder: Path, descriptor: str | None) -> Sets:

@@ -68,14 +68,16 @@ def check_cloud_output(path: Path, scan: Scan) -> None:
 
 
 def write_moved(scan: Scan, pose: np.ndarray, path: Path) -> None:
-    """With all attributes. Positions get double precision, which map coordinates need."""
     with np.errstate(invalid="ignore", over="ignore"):
-        moved = dict(zip(POSITIONS, move(scan.points, pose).T, strict=True))
-        if scan.has(NORMALS):
-            normals = stacked(scan.columns, NORMALS) @ pose[:3, :3].T
-            moved |= dict(
-                zip(NORMALS, normals.astype(np.result_type(scan.columns["nx"], "f4")).T, strict=True)
-            )
+        normals = stacked(scan.columns, NORMALS) @ pose[:3, :3].T if scan.has(NORMALS) else None
+        write_placed(scan, move(scan.points, pose), normals, path)
+
+
+def write_placed(scan: Scan, points: np.ndarray, normals: np.ndarray | None, path: Path) -> None:
+    """With new positions and normals, and all other attributes. Map coordinates need double precision."""
+    moved = dict(zip(POSITIONS, points.T, strict=True))
+    if normals is not None:
+        moved |= dict(zip(NORMALS, normals.astype(np.result_type(scan.columns["nx"], "f4")).T, strict=True))
     try:
         with replacing(path) as draft:
             _format(path, "write")(scan._replace(columns=moved | scan.columns | moved), draft)
