@@ -1,6 +1,5 @@
 """A user's folder as an endless source of pairs: listed with poses, along a trajectory, or with no poses."""
 
-import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import lru_cache
@@ -15,7 +14,7 @@ from scipy.spatial import KDTree
 from o3d_lepard.errors import CloudError, InputError
 from o3d_lepard.evaluation.datasets import all_sets
 from o3d_lepard.evaluation.known_pairs import KnownPair, read_points
-from o3d_lepard.files import SUFFIXES
+from o3d_lepard.files.merging import TRAJECTORY, scans_in
 from o3d_lepard.lightning_modules.scenes.dice import Dice
 from o3d_lepard.lightning_modules.scenes.pairs import PairSource, ScanPair
 from o3d_lepard.lightning_modules.scenes.views import pair_of_views
@@ -24,8 +23,6 @@ from o3d_lepard.pose_file import read_trajectory
 from o3d_lepard.poses import centred, move
 from o3d_lepard.surface import Surface
 
-_TRAJECTORY = re.compile(r".*\.log|(poses|trajectory|groundtruth)\.(txt|csv)", re.IGNORECASE)
-_NOTES = re.compile(r"(readme|licen[cs]e|notes|calib|times)\.txt|\..*", re.IGNORECASE)
 _MOST_POINTS = 80_000
 _FEWEST_POINTS = 800
 _LEAST_OVERLAP = 0.05
@@ -66,18 +63,11 @@ class OwnScans(NamedTuple):
 
 def open_folder(folder: Path) -> OwnScans:
     """Reads and checks everything, and keeps some scans apart."""
-    if not folder.is_dir():
-        raise InputError(f"there is no folder {folder}")
+    loose = scans_in(folder)
     pairs = [pair for own in all_sets(folder).values() for pair in own]
     if any(pair.source.suffix == ".npz" for pair in pairs):
         raise InputError(f"{folder} holds deforming scans; train the recipe deformable on them")
-    files = sorted(filter(Path.is_file, folder.iterdir()), key=natural_order)
-    trajectories = [path for path in files if _TRAJECTORY.fullmatch(path.name)]
-    loose = [
-        p
-        for p in files
-        if p.suffix.lower() in SUFFIXES and p not in trajectories and not _NOTES.fullmatch(p.name)
-    ]
+    trajectories = sorted(path for path in folder.iterdir() if TRAJECTORY.fullmatch(path.name))
     scans = list(dict.fromkeys(path for pair in pairs for path in pair[:2])) or loose
     if len(scans) < 2:
         raise InputError(
@@ -197,7 +187,3 @@ def _split(pairs: list[KnownPair], scans: list[Path]) -> OwnScans:
         raise InputError(f"{len(pairs)} pairs among {len(scans)} scans are too few to keep some apart")
     summary = f"{kept}: {len(training)} pairs to learn from, and {len(held_out)} to test on."
     return OwnScans(Pool(training), Pool(held_out), summary)
-
-
-def natural_order(path: Path) -> list[str]:
-    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name.lower())]

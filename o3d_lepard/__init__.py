@@ -12,6 +12,8 @@ if TYPE_CHECKING:
     from o3d_lepard.files.clouds import read_cloud
     from o3d_lepard.matches import Matches
     from o3d_lepard.pipeline import match, register
+    from o3d_lepard.plugins.multiway.pipeline import register_many
+    from o3d_lepard.plugins.multiway.result import MultiwayResult
     from o3d_lepard.result import RegistrationResult
 
 __all__ = [
@@ -21,6 +23,7 @@ __all__ = [
     "InputError",
     "Matches",
     "ModelError",
+    "MultiwayResult",
     "PluginError",
     "PreparedCloud",
     "RegistrationResult",
@@ -29,12 +32,14 @@ __all__ = [
     "read_cloud",
     "register",
     "register_deformable",
+    "register_many",
 ]
 
 # Loaded on first use, because they need Open3D and training must work without it.
 _HOMES = {
     "DeformableResult": "deformable.result",
     "Matches": "matches",
+    "MultiwayResult": "plugins.multiway.result",
     "PreparedCloud": "cloud",
     "RegistrationResult": "result",
     "match": "pipeline",
@@ -42,6 +47,7 @@ _HOMES = {
     "read_cloud": "files.clouds",
     "register": "pipeline",
     "register_deformable": "deformable.pipeline",
+    "register_many": "plugins.multiway.pipeline",
 }
 
 

@@ -5,10 +5,9 @@ from __future__ import annotations
 import json
 import sys
 import time
-from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Literal
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -16,7 +15,9 @@ from typer import Argument, Option
 from o3d_lepard import model_commands
 from o3d_lepard.atomic import check_outputs
 from o3d_lepard.errors import InputError
-from o3d_lepard.model_commands import Device
+from o3d_lepard.evaluate_command import evaluate
+from o3d_lepard.merge_command import merge
+from o3d_lepard.options import BAD_INPUT, UNSURE, AsJson, Device, Effort, Estimator, Matcher, Threads
 
 if TYPE_CHECKING:
     from o3d_lepard.cloud import PreparedCloud
@@ -24,7 +25,6 @@ if TYPE_CHECKING:
     from o3d_lepard.files.columns import Scan
     from o3d_lepard.result import RegistrationResult
 
-BAD_INPUT, UNSURE = 2, 3
 _TRAINING_PACKAGES = {"lightning", "numba", "onnx", "onnxscript", "safetensors", "torch", "torchmetrics"}
 
 app = typer.Typer(
@@ -34,13 +34,6 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-AsJson = Annotated[bool, Option("--json", help="Print JSON.")]
-Effort = Annotated[Literal["fast", "auto", "thorough"], Option(help="auto tries harder until it is sure.")]
-Matcher = Annotated[str, Option(help="lepard, fpfh, a plugin's name or a model's path.")]
-Estimator = Annotated[
-    str, Option(help="auto, pointdsc, spectral, ransac, fgr, a plugin's name or a model's path.")
-]
-Threads = Annotated[int | None, Option(min=1, help="The most CPU threads.", show_default="all cores")]
 _MOVED_SOURCE = Option("--output", "-o", help="Write the moved source: .ply, .pcd, .las, .laz or text.")
 
 
@@ -127,7 +120,7 @@ def register(
     )
     print(json.dumps(result.to_dict()) if as_json else _describe(result), flush=True)
     if output:
-        files.write_moved(moving, result.transformation, output)
+        files.write_scan(files.moved_scan(moving, result.transformation), output)
     if pose:
         pose_file.write_pose(result.transformation, pose)
     if picture:
@@ -155,7 +148,7 @@ def deform(
     from o3d_lepard import viewing
     from o3d_lepard.deformable.picture import draw_warp
     from o3d_lepard.deformable.pipeline import register_deformable
-    from o3d_lepard.files import write_placed
+    from o3d_lepard.files import placed_scan, write_scan
     from o3d_lepard.files.columns import NORMALS, stacked
 
     _check_outputs([output, warp, picture], [source, target, Path(matcher)])
@@ -171,7 +164,7 @@ def deform(
     if output:
         normals = stacked(moving.columns, NORMALS) if moving.has(NORMALS) else None
         turned = None if normals is None else result.field.apply(moving.points, normals).normals
-        write_placed(moving, result.points, turned, output)
+        write_scan(placed_scan(moving, result.points, turned), output)
     if warp:
         result.save(warp)
     if picture:
@@ -179,57 +172,8 @@ def deform(
     raise typer.Exit(0 if result.trusted else UNSURE)
 
 
-@app.command()
-def evaluate(
-    folder: Annotated[Path, Argument(help="With pairs.json, or laid out as 3DMatch, 4DMatch or KITTI.")],
-    pairs: Annotated[
-        int | None, Option(min=1, help="Take a fixed sample of each set.", show_default="all")
-    ] = None,
-    max_degrees: Annotated[
-        float, Option(min=0, help="The rotation error of a right pose (pairs.json).")
-    ] = 5.0,
-    max_shift: Annotated[
-        float | None, Option(min=0, help="Its shift error (pairs.json).", show_default="a coarse voxel")
-    ] = None,
-    peer: Annotated[bool, Option(help="Also run Open3D's FPFH + RANSAC + ICP.")] = True,
-    peer_voxel: Annotated[float | None, Option(min=0, help="Its voxel size.", show_default="derived")] = None,
-    paper: Annotated[
-        bool, Option("--paper", help="Follow the papers' protocols, and print their measures.")
-    ] = False,
-    as_json: AsJson = False,
-    effort: Effort = "auto",
-    matcher: Matcher = "lepard",
-    estimator: Estimator = "auto",
-    device: Device = "auto",
-) -> None:
-    """Reports recall, errors and times on scans with known poses."""
-    from o3d_lepard.evaluation import datasets, paper_tables, report, scoring, warps
-
-    if paper:
-        sets, tables = (
-            datasets.require_sets(folder, matcher if matcher in paper_tables.DESCRIPTORS else None),
-            {},
-        )
-        for name in datasets.tested(sets):
-            chosen = report.with_progress(name, scoring.sample_pairs(sets[name], pairs))
-            tables[name] = paper_tables.paper_table(chosen, matcher, estimator, device)
-        return print(json.dumps(tables)) if as_json else report.print_paper_table(tables)
-    sets = datasets.find_sets(folder)
-    if any(known[0].benchmark == "4DMatch" for known in sets.values()):
-        every = scoring.sample_pairs([pair for known in sets.values() for pair in known], pairs)
-        tables = warps.warp_tables(report.with_progress("Warping", every), matcher=matcher, device=device)
-        return print(json.dumps(tables)) if as_json else report.print_paper_table(tables)
-    methods = scoring.standard_methods(
-        peer, effort=effort, matcher=matcher, estimator=estimator, device=device
-    )
-    protocol, results = scoring.Protocol(max_degrees, max_shift, peer_voxel), {}
-    for name, known in sets.items():
-        chosen = report.with_progress(name, scoring.sample_pairs(known, pairs))
-        outcomes = scoring.run_methods(chosen, methods, protocol)
-        results[name] = {method: scoring.summarise(own) for method, own in outcomes.items()}
-    return print(json.dumps(results, default=asdict)) if as_json else report.print_table(results)
-
-
+app.command()(merge)
+app.command()(evaluate)
 app.command()(model_commands.train)
 app.command()(model_commands.render)
 app.command()(model_commands.export)

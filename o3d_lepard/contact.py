@@ -27,6 +27,10 @@ class Contact(NamedTuple):
     hovering: float  # straight above it, but not on it
     grip: float  # how many of them resist the motion that is resisted least
 
+    @property
+    def misfit(self) -> float:
+        return (self.crossing + self.hovering + 3) / (self.flush + 3)
+
 
 def measure_contact(source: Sheet, target: Sheet, pose: np.ndarray) -> Contact:
     both_ways = _one_way(source, target, pose), _one_way(target, source, np.linalg.inv(pose))

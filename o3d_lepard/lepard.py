@@ -44,7 +44,7 @@ class LepardMatcher:
     def encode(
         self, source: PreparedCloud, target: PreparedCloud, voxels: VoxelSizes, grid: int
     ) -> tuple[Tensors, ...]:
-        encode = partial(self._encode, voxels=voxels, grid=grid)
+        encode = partial(self.encode_one, voxels=voxels, grid=grid)
         return both(
             lambda: source.remember((self, voxels, grid), partial(encode, source)),
             lambda: target.remember((self, voxels, grid), partial(encode, target)),
@@ -67,7 +67,7 @@ class LepardMatcher:
         found = self.runtime.run("match", by_side(clouds))
         return located(found, clouds, "coarse", voxels[-1]).best(LEPARD_MATCHES)
 
-    def _encode(self, cloud: PreparedCloud, voxels: VoxelSizes, grid: int) -> Tensors:
+    def encode_one(self, cloud: PreparedCloud, voxels: VoxelSizes, grid: int) -> Tensors:
         pyramid = build_pyramid(cloud.surface.points, voxels, grid_rotation(grid))
         inputs = {name: array[None] for name, array in pyramid._asdict().items()}
         return inputs | self.runtime.run("encode", inputs)

@@ -8,13 +8,13 @@ from typer import Argument, Option
 
 from o3d_lepard.atomic import check_output
 from o3d_lepard.errors import InputError
+from o3d_lepard.options import Device
 
 _CALIBRATION_PAIRS = 1500
 _OWN_CALIBRATION_PAIRS = 200
 _OWN_MINUTES = 15
 _TOO_FEW = "--calibrate needs at least 200 pairs to fit the verdict, or 0 to keep it"
 
-Device = Annotated[Literal["auto", "cpu", "cuda"], Option(help="auto takes CUDA where it works.")]
 _OUTPUT = Option("--output", "-o", help="The model file to write, such as model.zip.")
 
 

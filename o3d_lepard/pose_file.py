@@ -1,5 +1,6 @@
 """Poses in text files. A single one is four lines of four numbers, as CloudCompare and NumPy have it."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +20,23 @@ def read_pose(path: Path) -> np.ndarray:
 
 
 def write_pose(pose: np.ndarray, path: Path) -> None:
-    """Without exponents, and with all the digits that map coordinates need."""
-    rows = (" ".join(np.format_float_positional(value, trim="0") for value in row) for row in pose)
     with replacing(path) as draft:
-        draft.write_text("".join(f"{row}\n" for row in rows))
+        draft.write_text(_as_text(pose))
+
+
+def write_trajectory(poses: Mapping[int, np.ndarray], scans: int, path: Path) -> None:
+    """Redwood's .log, in which a record starts with its scan's index, twice, and the number of scans."""
+    with replacing(path) as draft:
+        draft.write_text(
+            "".join(f"{index} {index} {scans}\n{_as_text(pose)}" for index, pose in poses.items())
+        )
+
+
+def _as_text(pose: np.ndarray) -> str:
+    """Without exponents, and with all the digits that map coordinates need."""
+    return "".join(
+        " ".join(np.format_float_positional(value, trim="0") for value in row) + "\n" for row in pose
+    )
 
 
 def read_log(path: Path, size: int) -> dict[tuple[int, int], np.ndarray]:

@@ -46,7 +46,7 @@ def _evaluate(
     pairs = np.c_[source_rows[found], target_rows[nearest[found]]].astype(np.int32)
     pairs = pairs[np.argsort(pairs[:, 0])]
     rmse = float(np.sqrt(np.square(gaps[found]).mean())) if len(pairs) else 0.0
-    return Scores(len(pairs) / len(source), rmse, pairs, _information(target[pairs[:, 1]]))
+    return Scores(len(pairs) / len(source), rmse, pairs, information_matrix(target[pairs[:, 1]]))
 
 
 def _rows_by_cell(points: np.ndarray, cell: float) -> np.ndarray:
@@ -55,7 +55,7 @@ def _rows_by_cell(points: np.ndarray, cell: float) -> np.ndarray:
     return rows[np.argsort(cell_keys(points[rows] - points[rows[0]], cell))]
 
 
-def _information(points: np.ndarray) -> np.ndarray:
+def information_matrix(points: np.ndarray) -> np.ndarray:
     """Open3D's: for a small turn about the target's origin, and then a shift."""
     moments, lever = points.T @ points, np.cross(np.eye(3), points.sum(0))
     return np.block([[np.trace(moments) * np.eye(3) - moments, lever], [lever.T, len(points) * np.eye(3)]])

@@ -86,9 +86,8 @@ def explain_doubt(verdict: Verdict | None, candidates: Candidates) -> Verdict:
 def _fits_as_well(candidate: Candidate, best: Candidate) -> bool:
     """By the surfaces alone."""
     own, other = candidate.contact, best.contact
-    misfit, best_misfit = ((c.crossing + c.hovering + 3) / (c.flush + 3) for c in (own, other))
     is_alike = own.flush > 0.9 * other.flush and own.grip > 0.7 * other.grip
-    return is_alike and misfit < 1.25 * best_misfit + 0.02
+    return is_alike and own.misfit < 1.25 * other.misfit + 0.02
 
 
 def _score(candidate: Candidate, weights: Mapping[str, float]) -> float:

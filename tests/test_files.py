@@ -5,7 +5,7 @@ from helpers import cloud
 
 from o3d_lepard import CloudError, read_cloud
 from o3d_lepard.atomic import replacing
-from o3d_lepard.files import read_scan, write_moved
+from o3d_lepard.files import moved_scan, read_scan, write_scan
 from o3d_lepard.poses import make_pose, random_rotation
 
 FORMS = [
@@ -127,7 +127,7 @@ def test_a_moved_cloud_keeps_every_attribute(tmp_path, encoding):
     text = "\n".join(" ".join(map(str, row)) for row in rows.tolist()).encode()
     header = PCD.format(" ".join(kinds), sizes, types, encoding).encode()
     (tmp_path / "a.pcd").write_bytes(header + (text if encoding == "ascii" else rows.tobytes()))
-    write_moved(read_scan(tmp_path / "a.pcd"), np.eye(4), tmp_path / "b.ply")
+    write_scan(moved_scan(read_scan(tmp_path / "a.pcd"), np.eye(4)), tmp_path / "b.ply")
     written = {name: values[0].item() for name, values in read_scan(tmp_path / "b.ply").columns.items()}
     assert (written.pop("stamp_high") << 32) + written.pop("stamp_low") == 2**60 + 1
     assert written == {"x": 1, "y": 2, "z": 3, "ring": 65535, "label": 2**32 - 1, "flag": -5}
@@ -173,7 +173,7 @@ def test_every_written_format_keeps_precision_and_attributes(tmp_path, rng, suff
     scan.point.intensity = o3d.core.Tensor(rng.random((50, 1), np.float32))
     o3d.t.io.write_point_cloud(tmp_path / "a.ply", scan)
     pose, path = make_pose(random_rotation(rng), (4.5e5, 5.4e6, 0)), tmp_path / f"b{suffix}"
-    write_moved(read_scan(tmp_path / "a.ply"), pose, path)
+    write_scan(moved_scan(read_scan(tmp_path / "a.ply"), pose), path)
     found, wanted = read_cloud(path), scan.to_legacy().transform(pose)
     for name in ("points", "normals", "colors"):
         np.testing.assert_allclose(getattr(found, name), getattr(wanted, name), atol=1e-6, rtol=0)

@@ -5,7 +5,7 @@ import trimesh
 from helpers import cad_model, gap
 
 import o3d_lepard
-from o3d_lepard.files import read_scan, write_moved
+from o3d_lepard.files import moved_scan, read_scan, write_scan
 from o3d_lepard.poses import make_pose, move, random_rotation
 
 
@@ -57,7 +57,7 @@ def test_a_mesh_file_is_registered_by_its_faces_and_keeps_them(tmp_path, rng):
         result = o3d_lepard.register(scan, given)
         assert gap(scan, result.transformation, np.linalg.inv(pose)) < 0.002
         assert result.fitness > 0.99
-    write_moved(read_scan(tmp_path / "a.obj"), pose, tmp_path / "b.ply")
+    write_scan(moved_scan(read_scan(tmp_path / "a.obj"), pose), tmp_path / "b.ply")
     written = o3d.io.read_triangle_mesh(tmp_path / "b.ply")
     assert written.get_surface_area() == pytest.approx(mesh.get_surface_area())
     np.testing.assert_allclose(written.get_max_bound(), mesh.transform(pose).get_max_bound(), atol=1e-6)

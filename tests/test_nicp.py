@@ -46,11 +46,9 @@ def test_unseen_parts_follow_their_neighbours_even_if_loose(rng):
 
 def test_a_bend_is_followed(rng):
     def bend(points):
-        return Rotation.from_rotvec(np.outer(points[:, 0] - 6, (0, 0, 0.04))).apply(points - (6, 0, 0)) + (
-            6,
-            0,
-            0,
-        )
+        return Rotation.from_rotvec(np.outer(points[:, 0] - 6, (0, 0, 0.04))).apply(
+            points - (6, 0, 0)
+        ) + np.array([6, 0, 0])
 
     assert misses(tube(rng, 0), bend, lambda p: p[:, 0] > -1).mean() < 0.08
 

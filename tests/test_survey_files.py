@@ -8,7 +8,7 @@ from laspy.vlrs.known import WktCoordinateSystemVlr
 from scipy.spatial.transform import Rotation
 
 from o3d_lepard import CloudError, InputError, read_cloud
-from o3d_lepard.files import read_scan, write_moved
+from o3d_lepard.files import moved_scan, read_scan, write_scan
 from o3d_lepard.files.columns import Scan
 
 SITE = np.array([4.5e5, 5.4e6, 300])
@@ -65,7 +65,7 @@ def test_a_las_header_that_promises_too_little_is_refused(tmp_path, rng):
 @pytest.mark.parametrize("name", ["b.ply", "b.pcd"])
 def test_deep_colours_stay_whole_and_open3d_gets_bytes(tmp_path, rng, name):
     las = write_las(tmp_path / "a.las", rng.normal(size=(3000, 3)))
-    write_moved(read_scan(tmp_path / "a.las"), np.eye(4), tmp_path / name)
+    write_scan(moved_scan(read_scan(tmp_path / "a.las"), np.eye(4)), tmp_path / name)
     colours = o3d.t.io.read_point_cloud(tmp_path / name).point.colors.numpy()
     np.testing.assert_allclose(colours[:, 0], las.red / 257, atol=0.5)
     np.testing.assert_array_equal(read_scan(tmp_path / name).columns["red_value"], las.red)
@@ -73,7 +73,9 @@ def test_deep_colours_stay_whole_and_open3d_gets_bytes(tmp_path, rng, name):
 
 def test_nan_rows_are_never_written_as_points(tmp_path):
     with pytest.raises(InputError, match="NaN"):
-        write_moved(Scan(dict.fromkeys("xyz", np.array([1, np.nan]))), np.eye(4), tmp_path / "a.las")
+        write_scan(
+            moved_scan(Scan(dict.fromkeys("xyz", np.array([1, np.nan]))), np.eye(4)), tmp_path / "a.las"
+        )
     assert not list(tmp_path.iterdir())
 
 

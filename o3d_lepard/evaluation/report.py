@@ -1,15 +1,12 @@
 """An evaluation's progress and its table."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 
 from rich import box
 from rich.console import Console
-from rich.markup import escape
-from rich.progress import track
 from rich.table import Table
 from rich.text import Text
 
-from o3d_lepard.evaluation.known_pairs import KnownPair
 from o3d_lepard.evaluation.scoring import Summary
 
 _COLUMNS = (
@@ -22,12 +19,6 @@ _COLUMNS = (
     "Trusted and right",
     "Trusted and wrong",
 )
-
-
-def with_progress(name: str, pairs: list[KnownPair]) -> Iterable[KnownPair]:
-    console = Console(stderr=True)
-    # Drawn between pairs: a refreshing thread would disturb the times.
-    return track(pairs, escape(name), console=console, auto_refresh=False, disable=not console.is_terminal)
 
 
 def print_table(results: Mapping[str, Mapping[str, Summary]]) -> None:

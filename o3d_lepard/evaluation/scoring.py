@@ -96,12 +96,24 @@ def run_methods(
                 seconds = time.perf_counter() - start
             pose = getattr(found, "transformation", found) @ scramble
             degrees, shift = rotation_error(pose, loaded.truth), shift_error(pose, loaded.truth, centre)
-            if pair.information is None:
-                right = degrees < protocol.max_degrees and shift < (protocol.max_shift or coarse_voxel)
-            else:
-                right = benchmark_rmse(pose, loaded.truth, pair.information) <= BENCHMARK_RMSE
+            limits = protocol.max_degrees, protocol.max_shift or coarse_voxel
+            right = is_right_pose(pose, loaded.truth, pair.information, *limits, centre)
             outcomes[name].append(Outcome(right, degrees, shift, seconds, getattr(found, "trusted", None)))
     return outcomes
+
+
+def is_right_pose(
+    pose: np.ndarray,
+    truth: np.ndarray,
+    information: np.ndarray | None,
+    degrees: float,
+    shift: float,
+    centre: np.ndarray,
+) -> bool:
+    """By the 3DMatch benchmark's test where there is an `information` matrix, and else by the two limits."""
+    if information is not None:
+        return benchmark_rmse(pose, truth, information) <= BENCHMARK_RMSE
+    return rotation_error(pose, truth) < degrees and shift_error(pose, truth, centre) < shift
 
 
 def summarise(outcomes: list[Outcome]) -> Summary:

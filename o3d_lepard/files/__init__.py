@@ -67,20 +67,24 @@ def check_cloud_output(path: Path, scan: Scan) -> None:
     check_output(path)
 
 
-def write_moved(scan: Scan, pose: np.ndarray, path: Path) -> None:
+def moved_scan(scan: Scan, pose: np.ndarray) -> Scan:
     with np.errstate(invalid="ignore", over="ignore"):
         normals = stacked(scan.columns, NORMALS) @ pose[:3, :3].T if scan.has(NORMALS) else None
-        write_placed(scan, move(scan.points, pose), normals, path)
+        return placed_scan(scan, move(scan.points, pose), normals)
 
 
-def write_placed(scan: Scan, points: np.ndarray, normals: np.ndarray | None, path: Path) -> None:
+def placed_scan(scan: Scan, points: np.ndarray, normals: np.ndarray | None) -> Scan:
     """With new positions and normals, and all other attributes. Map coordinates need double precision."""
     moved = dict(zip(POSITIONS, points.T, strict=True))
     if normals is not None:
         moved |= dict(zip(NORMALS, normals.astype(np.result_type(scan.columns["nx"], "f4")).T, strict=True))
+    return scan._replace(columns=moved | scan.columns | moved)
+
+
+def write_scan(scan: Scan, path: Path) -> None:
     try:
         with replacing(path) as draft:
-            _format(path, "write")(scan._replace(columns=moved | scan.columns | moved), draft)
+            _format(path, "write")(scan, draft)
     except ValueError as error:
         raise InputError(f"cannot write {path}: {error}") from error
 

@@ -1,14 +1,14 @@
 """The vertices and faces of a PLY file."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
-from o3d_lepard.files.columns import Scan, fan_triangles, with_byte_colours
+from o3d_lepard.files.columns import Columns, Scan, fan_triangles, with_byte_colours
 from o3d_lepard.files.rows import (
     bytes_left,
     check_ends,
@@ -64,8 +64,27 @@ def read(path: Path) -> Scan:
 
 
 def write(scan: Scan, path: Path) -> None:
+    write_parts([with_byte_colours(scan)], len(scan.columns["x"]), path, scan.triangles)
+
+
+def write_parts(
+    parts: Iterable[Columns], count: int, path: Path, triangles: np.ndarray | None = None
+) -> None:
+    """`count` rows in all, with the same columns in each part."""
+    with path.open("wb") as file:
+        for number, storable in enumerate(map(_storable, parts)):
+            header = ["ply", "format binary_little_endian 1.0", f"element vertex {count}"]
+            header += [f"property {_NAMES[values.dtype.str[1:]]} {name}" for name, values in storable.items()]
+            if triangles is not None:
+                header += [f"element face {len(triangles)}", "property list uchar int vertex_indices"]
+            write_binary_rows([] if number else [*header, "end_header"], storable, file)
+        if triangles is not None:
+            np.rec.fromarrays([np.full(len(triangles), 3), *triangles.T], "u1,<i4,<i4,<i4").tofile(file)
+
+
+def _storable(columns: Columns) -> Columns:
     storable = {}
-    for given, values in with_byte_colours(scan).items():
+    for given, values in columns.items():
         name = one_word(given)
         if values.dtype.kind == "f" and values.itemsize < 4:
             storable[name] = values.astype("f4")
@@ -74,16 +93,7 @@ def write(scan: Scan, path: Path) -> None:
         else:  # PLY has no 64-bit integers, and a double would round a timestamp
             storable[f"{name}_high"] = (values >> 32).astype(f"{values.dtype.kind}4")
             storable[f"{name}_low"] = values.astype("u4")
-    header = ["ply", "format binary_little_endian 1.0", f"element vertex {len(storable['x'])}"]
-    header += [f"property {_NAMES[values.dtype.str[1:]]} {name}" for name, values in storable.items()]
-    if scan.triangles is not None:
-        header += [f"element face {len(scan.triangles)}", "property list uchar int vertex_indices"]
-    with path.open("wb") as file:
-        write_binary_rows([*header, "end_header"], storable, file)
-        if scan.triangles is not None:
-            np.rec.fromarrays([np.full(len(scan.triangles), 3), *scan.triangles.T], "u1,<i4,<i4,<i4").tofile(
-                file
-            )
+    return storable
 
 
 def _elements(header: list[list[str]], order: str) -> Iterator[_Element]:

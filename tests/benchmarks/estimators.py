@@ -15,6 +15,7 @@ from o3d_lepard.estimators import load_estimator
 from o3d_lepard.evaluation import datasets, peers, report, scoring
 from o3d_lepard.matches import PointMatches, nearest_descriptors
 from o3d_lepard.poses import rotation_error
+from o3d_lepard.progress import with_progress
 
 # The paper's voxel, and its limits on the rotation in degrees and on the shift.
 PROTOCOLS = {("3dmatch", "3DMatch"): (0.05, 15, 0.3), ("kitti", "kitti"): (0.3, 5, 0.6)}
@@ -67,7 +68,7 @@ def main(scans: Path, pairs: int | None = None, parts: bool = False):
     results = {}
     for (folder, name), (voxel, most_degrees, most_shift) in PROTOCOLS.items():
         outcomes, known = defaultdict(list), datasets.find_sets(scans / folder)[name]
-        for pair in report.with_progress(name, scoring.sample_pairs(known, pairs)):
+        for pair in with_progress(scoring.sample_pairs(known, pairs), name):
             (source, mine), (target, theirs) = (described(path, voxel) for path in pair[:2])
             matched = o3d.utility.Vector2iVector(
                 np.c_[np.arange(len(mine)), nearest_descriptors(mine, theirs)]

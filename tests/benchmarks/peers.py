@@ -11,6 +11,7 @@ import typer
 
 from o3d_lepard.evaluation import datasets, peers, report, scoring
 from o3d_lepard.poses import make_pose
+from o3d_lepard.progress import with_progress
 
 # The peers get the voxel size that a practised user would pick.
 PROTOCOLS = {
@@ -38,7 +39,7 @@ def main(scans: Path, kiss_python: Path, pairs: int | None = None):
         methods = scoring.standard_methods() | {"KISS-Matcher": partial(kiss_matcher, worker)}
         for folder, protocol in PROTOCOLS.items():
             for name, known in datasets.find_sets(scans / folder).items():
-                chosen = report.with_progress(name, scoring.sample_pairs(known, pairs))
+                chosen = with_progress(scoring.sample_pairs(known, pairs), name)
                 outcomes = scoring.run_methods(chosen, methods, protocol)
                 results[name] = {method: scoring.summarise(own) for method, own in outcomes.items()}
                 for method, own in outcomes.items():

@@ -1,0 +1,96 @@
+"""The `merge` subcommand."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+from typer import Argument, Option
+
+from o3d_lepard.atomic import check_outputs, replacing
+from o3d_lepard.errors import InputError
+from o3d_lepard.options import UNSURE, AsJson, Device, Threads
+
+
+def merge(
+    folder: Annotated[Path, Argument(help="Holds the scans, in any order and any pose.")],
+    output: Annotated[
+        Path | None, Option("--output", "-o", help="Write the merged cloud: .ply, .pcd, .las, .laz or text.")
+    ] = None,
+    poses: Annotated[Path | None, Option(help="Write the poses as a trajectory .log.")] = None,
+    graph: Annotated[Path | None, Option(help="Write the pose graph as Open3D's .json.")] = None,
+    picture: Annotated[Path | None, Option(help="Draw the model and its graph, as a PNG file.")] = None,
+    reference: Annotated[str | None, Option(help="The name of the scan that stays where it is.")] = None,
+    init: Annotated[Path | None, Option(help="A trajectory with a rough pose for each scan.")] = None,
+    progress_file: Annotated[
+        Path | None,
+        Option(help="Keeps finished pairs.", show_default="beside the first output, until the end"),
+    ] = None,
+    as_json: AsJson = False,
+    matcher: Annotated[str, Option(help="lepard, or a retrained one's path.")] = "lepard",
+    device: Device = "auto",
+    threads: Threads = None,
+) -> None:
+    """Puts a folder of scans into one frame. After a kill, the same command goes on where it was."""
+    import open3d as o3d
+
+    from o3d_lepard import pose_file, viewing
+    from o3d_lepard.files import check_cloud_output, merging
+    from o3d_lepard.files.columns import Scan
+    from o3d_lepard.plugins.multiway.picture import draw_model
+    from o3d_lepard.plugins.multiway.pipeline import register_many
+
+    files, outputs = merging.scans_in(folder), [path for path in (output, poses, graph, picture) if path]
+    check_outputs([*outputs, *filter(None, [progress_file])], [*files, *filter(None, [init, Path(matcher)])])
+    for path, suffix in (poses, ".log"), (graph, ".json"):
+        if path and path.suffix.lower() != suffix:
+            raise InputError(f"cannot write {path}: it must be a {suffix} file")
+    if output:
+        check_cloud_output(output, Scan({}))
+        if output.parent.samefile(folder):
+            raise InputError(
+                f"cannot write {output} among the scans, where the next run would take it for one"
+            )
+    if picture:
+        viewing.check_picture_output(picture)
+    names = [path.name for path in files]
+    if reference and Path(reference).name not in names:
+        raise InputError(f"the reference {reference} is not one of the scans in {folder}")
+    still = names.index(Path(reference).name) if reference else None
+    passing = outputs[0].with_name(f".{outputs[0].name}.progress") if outputs and not progress_file else None
+    result = register_many(
+        files,
+        still,
+        init=list(pose_file.read_trajectory(init)) if init else None,
+        progress_file=progress_file or passing,
+        matcher=matcher,
+        device=device,
+        threads=threads,
+    )
+    lines = [f"{len(result.main)} of {len(files)} scans have a place in the model."]
+    for group in result.groups:
+        if group != result.main:
+            lines.append(f"These fit each other, but not the model: {', '.join(names[k] for k in group)}")
+    if result.unplaced:
+        lines.append(f"These fit nowhere: {', '.join(names[k] for k in result.unplaced)}")
+    if not result.main and outputs:
+        lines.append("Nothing is written.")
+    print(json.dumps({"scans": names} | result.to_dict()) if as_json else "\n".join(lines), flush=True)
+    found = {index: pose for index, pose in enumerate(result.poses) if pose is not None}
+    if output and found:
+        merging.write_merged(
+            {k: (files[k], pose) for k, pose in found.items()},
+            files[min(found) if still is None else still],
+            output,
+        )
+    if poses and found:
+        pose_file.write_trajectory(found, len(files), poses)
+    if graph and found:
+        with replacing(graph) as draft:
+            if not o3d.io.write_pose_graph(draft, result.pose_graph):
+                raise InputError(f"Open3D cannot write {graph}")
+    if picture and found:
+        draw_model(result, picture)
+    if passing:
+        passing.unlink()
+    raise typer.Exit(0 if result.trusted else UNSURE)

@@ -1,0 +1,38 @@
+"""Draws a merged model, each scan in a colour of its own, and its pose graph."""
+
+from pathlib import Path
+
+import numpy as np
+from PIL import ImageColor
+from scipy.spatial import KDTree
+
+from o3d_lepard.plugins.multiway.result import MultiwayResult
+from o3d_lepard.poses import move
+from o3d_lepard.sheet import Sheet
+from o3d_lepard.viewing import Layer, draw_panel, save_panels
+from o3d_lepard.voxels import cell_labels
+
+_DOTS = 30_000
+_GOLDEN_ANGLE = 137.5  # keeps hues apart, however many there are
+
+
+def draw_model(result: MultiwayResult, path: Path) -> None:
+    """The main group, from its broad side."""
+    poses = {index: result.centred_poses[index] for index in result.main}
+    points = np.concatenate([move(result.surfaces[index], pose) for index, pose in poses.items()])
+    owners, centre = np.repeat(result.main, [len(result.surfaces[index]) for index in poses]), points.mean(0)
+    view, spacing = np.linalg.svd(points - centre, full_matrices=False)[2].T, 0.55 * result.voxel_size
+    points = (points - centre) @ view
+    spacing *= max(1, (cell_labels(points, spacing).max() / _DOTS) ** 0.5)
+    sheet = Sheet(points, spacing)
+    hues = np.array(
+        [ImageColor.getrgb(f"hsv({k * _GOLDEN_ANGLE % 360:.0f},65%,95%)") for k in range(owners.max() + 1)]
+    )
+    colours = hues[owners[KDTree(points).query(sheet.points)[1]]]
+    edges = [link[:2] for link in result.links if link.source in poses]
+    lines = [(np.array([poses[index][:3, 3] for index in edge]) - centre) @ view for edge in edges]
+    panels = {
+        f"{len(poses)} of {len(result.centres)} scans": draw_panel([Layer(sheet, colours)]),
+        f"{len(edges)} links": draw_panel([Layer(sheet, (235, 235, 235))], lines),
+    }
+    save_panels(panels, {}, path)
