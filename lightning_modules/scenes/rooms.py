@@ -7,7 +7,7 @@ from o3d_lepard.lightning_modules.scenes.furniture import Piece
 from o3d_lepard.lightning_modules.scenes.layout import Place, yaw
 from o3d_lepard.lightning_modules.scenes.raycast import BALL, BOX, SOFT, TUBE
 from o3d_lepard.lightning_modules.scenes.sensors import Camera, Lidar
-from o3d_lepard.lightning_modules.scenes.wear import Waves, worn
+from o3d_lepard.lightning_modules.scenes.wear import Waves, distorted, worn
 
 _WALL = 0.2
 
@@ -22,7 +22,7 @@ def scan_room(dice: Dice, count: int = 8) -> list[np.ndarray]:
     far, noise = dice.between(2.8, 5), dice.scale(0.001, 0.012)
     uses_lidar, frames = dice.chance(0.07), 1 if dice.chance(0.15) else 4
     camera = Camera(dice.pick([150, 220] if frames == 1 else [84, 130]), 0.55, far / 10, far, noise)
-    scans = []
+    distortion, scans = dice.between(0.2, 1) * dice.chance(0.6), []
     for _ in range(count):
         spot = np.clip(dice.rng.normal(stand, dice.scale(0.2, 1.5)), -0.4 * size, 0.4 * size)
         eye = np.r_[spot, dice.between(1.1, 1.8)]
@@ -31,6 +31,7 @@ def scan_room(dice: Dice, count: int = 8) -> list[np.ndarray]:
             points = lidar.scan(dice, solids, eye)
         else:
             points = _sweep(dice, camera, solids, eye, dice.rng.normal(focus, (0.8, 0.8, 0.3)), frames)
+            points = distorted(dice, points, distortion) if distortion else points
         scans.append(worn(dice, points + bend(points) + lumps(points), 1))
     return scans
 

@@ -18,6 +18,13 @@ class Waves:
         return np.sin(points.astype(np.float32) @ self._rates + self._phases) @ self._amplitudes
 
 
+def distorted(dice: Dice, points: np.ndarray, strength: float) -> np.ndarray:
+    """A consumer depth camera's errors, which fusing its frames does not average out. In metres."""
+    for wavelength, amplitude in (2.5, 0.03), (0.8, 0.014), (0.22, 0.008):
+        points = points + Waves(dice, wavelength, strength * amplitude * dice.scale(0.6, 1.6), 6)(points)
+    return points
+
+
 def worn(dice: Dice, points: np.ndarray, unit: float) -> np.ndarray:
     """Adds what differs between two scans of one scene. `unit` is to the scene what a metre is to a room."""
     drift = Waves(dice, 3 * unit, unit * dice.scale(0.002, 0.025), 3)
