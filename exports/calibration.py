@@ -16,6 +16,7 @@ from scipy.spatial import KDTree
 from scipy.special import logsumexp, softmax
 
 from o3d_lepard.cloud import prepare
+from o3d_lepard.evidence import evidence
 from o3d_lepard.guess import Guess
 from o3d_lepard.lightning_modules.scenes.pairs import PairSource
 from o3d_lepard.lightning_modules.scenes.trials import endless_trials
@@ -24,7 +25,6 @@ from o3d_lepard.model_file import LepardArchitecture, ModelFile
 from o3d_lepard.pipeline import load_estimators
 from o3d_lepard.poses import centred, move, rms_gap
 from o3d_lepard.search import ROUNDS, PoseSearch, Round
-from o3d_lepard.verdict import evidence
 from o3d_lepard.voxels import thin
 
 _STREAM = 3  # apart from those of training and validation

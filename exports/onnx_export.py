@@ -3,6 +3,7 @@
 import json
 import logging
 import warnings
+from collections.abc import Mapping, Sequence
 from copy import deepcopy
 from pathlib import Path
 from typing import Any
@@ -81,28 +82,34 @@ def _mostly_close(ours: np.ndarray, theirs: np.ndarray) -> bool:
 
 
 def _export_unit(network: nn.Module, unit: Unit, inputs: tuple[Tensor, ...], weights: bytes) -> bytes:
-    # It lists each torchvision operator that it lacks.
-    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        program = torch.onnx.export(
-            UnitModule(network, unit).eval(),
-            tuple(value.clone(memory_format=torch.contiguous_format) for value in inputs),
-            input_names=unit.inputs,
-            output_names=unit.outputs,
-            dynamic_shapes=(tuple(map(_dynamic_axes, unit.inputs)),),
-            opset_version=OPSET,
-            optimize=False,  # it would fold the parameters into nameless copies
-            verbose=False,
-        )
-    assert program is not None
-    model = program.model_proto
+    axes = tuple(map(_dynamic_axes, unit.inputs))
+    model = trace(UnitModule(network, unit), dict(zip(unit.inputs, inputs, strict=True)), axes, unit.outputs)
     parameters = {f"network.{key}" for key in network.state_dict()}
     _detach_parameters(model.graph, parameters)
     model = onnxscript.optimizer.optimize(model)
     _attach_weights(model.graph, parameters, weights)
-    _strip_traces(model)
-    model.ir_version = IR_VERSION
-    return model.SerializeToString()
+    return serialised(model)
+
+
+def trace(
+    module: nn.Module, inputs: Mapping[str, Tensor], axes: tuple[object, ...], outputs: Sequence[str]
+) -> onnx.ModelProto:
+    """Of a `forward(*inputs)`. It is not optimised, which would leave the parameters nameless."""
+    # It lists each torchvision operator that it lacks.
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)
+    with warnings.catch_warnings(action="ignore"), torch.no_grad():
+        program = torch.onnx.export(
+            module.eval(),
+            tuple(value.clone(memory_format=torch.contiguous_format) for value in inputs.values()),
+            input_names=list(inputs),
+            output_names=outputs,
+            dynamic_shapes=(axes,),
+            opset_version=OPSET,
+            optimize=False,
+            verbose=False,
+        )
+    assert program is not None
+    return program.model_proto
 
 
 def _dynamic_axes(name: str) -> dict[int, object] | None:
@@ -141,10 +148,13 @@ def _attach_weights(graph: onnx.GraphProto, parameters: set[str], weights: bytes
         graph.node.insert(0, onnx.helper.make_node("Cast", [key], [name], to=onnx.TensorProto.FLOAT))
 
 
-def _strip_traces(model: onnx.ModelProto) -> None:
-    """The exporter's metadata holds stack traces with this machine's paths."""
+def serialised(model: onnx.ModelProto, metadata: dict[str, str] | None = None) -> bytes:
+    """Without the exporter's own metadata, which holds stack traces with this machine's paths."""
     graph = model.graph
     parts: list[Any] = [model, graph, *graph.node, *graph.input, *graph.output, *graph.value_info]
     for part in (*parts, *graph.initializer):
         part.ClearField("metadata_props")
         part.ClearField("doc_string")
+    onnx.helper.set_model_props(model, metadata or {})
+    model.ir_version = IR_VERSION
+    return model.SerializeToString()

@@ -8,15 +8,13 @@ from o3d_lepard.lightning_modules.examples import Batch, Level, true_gaps
 from o3d_lepard.lightning_modules.losses import PARTNER_GAP, match_loss
 from o3d_lepard.lightning_modules.networks import warping
 from o3d_lepard.lightning_modules.networks.estimation import apply_poses
-from o3d_lepard.lightning_modules.networks.geometry import take
 from o3d_lepard.lightning_modules.networks.lepard import Lepard
-from o3d_lepard.lightning_modules.networks.matching import Similarity, best_matches
+from o3d_lepard.lightning_modules.networks.matching import Similarity, best_matches, matched_points
 from o3d_lepard.lightning_modules.recipe import Recipe
 from o3d_lepard.lightning_modules.recipe_module import RecipeModule
-from o3d_lepard.matches import DEFORMABLE_MATCHES
+from o3d_lepard.matches import DEFORMABLE_MATCHES, REMATCHES
 from o3d_lepard.model_file import SHIPPED_DEFORMABLE, DeformableArchitecture, ModelCard
 
-_REMATCHES = 2
 _RIGHT_WITHIN = 0.75  # about 4DMatch's 4 cm, on a person
 
 
@@ -60,7 +58,7 @@ class DeformableModule(RecipeModule):
         gaps, middle_gaps = true_gaps(batch, "coarse"), true_gaps(batch, "middle")
         last, clouds = self.network.encode_and_match(batch.source, batch.target, batch.coarse_valid)
         losses = {"first": match_loss(last, gaps, batch.coarse_valid)}
-        for stage in range(_REMATCHES):
+        for stage in range(REMATCHES):
             placed = _warped(last, batch, "middle" if stage else "coarse", batch.source.coarse)
             coarse, last = self.network.rematch(clouds, placed, batch.coarse_valid, batch.middle_valid)
             losses[f"coarse_{stage}"] = match_loss(coarse, gaps, batch.coarse_valid) / 4
@@ -70,8 +68,6 @@ class DeformableModule(RecipeModule):
 
 @torch.no_grad()
 def _warped(similarity: Similarity, batch: Batch, level: Level, points: Tensor) -> Tensor:
-    rows, columns, confidence = (field[:, :DEFORMABLE_MATCHES] for field in best_matches(similarity))
-    ends = take(getattr(batch.source, level), rows), take(getattr(batch.target, level), columns)
+    ends = getattr(batch.source, level), getattr(batch.target, level)
     with torch.autocast(points.device.type, enabled=False):
-        poses = warping.local_poses(*ends, warping.locally_consistent(*ends, confidence), points)
-        return warping.apply_local_poses(points, poses)
+        return warping.warp(*matched_points(similarity, *ends, DEFORMABLE_MATCHES), points)

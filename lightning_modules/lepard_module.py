@@ -7,9 +7,8 @@ from o3d_lepard.lightning_modules import metrics
 from o3d_lepard.lightning_modules.examples import Batch, true_gaps
 from o3d_lepard.lightning_modules.losses import PARTNER_GAP, match_loss
 from o3d_lepard.lightning_modules.networks.estimation import apply_poses, propose_poses
-from o3d_lepard.lightning_modules.networks.geometry import take
 from o3d_lepard.lightning_modules.networks.lepard import Lepard
-from o3d_lepard.lightning_modules.networks.matching import Similarity, best_matches
+from o3d_lepard.lightning_modules.networks.matching import Similarity, matched_points
 from o3d_lepard.lightning_modules.recipe import Recipe
 from o3d_lepard.lightning_modules.recipe_module import RecipeModule
 from o3d_lepard.matches import LEPARD_MATCHES
@@ -70,9 +69,10 @@ class LepardModule(RecipeModule):
 
 
 @torch.no_grad()
-def _best_pose(similarity: Similarity, batch: Batch) -> tuple[tuple[Tensor, Tensor], Tensor]:
-    rows, columns, confidence = (field[:, :LEPARD_MATCHES] for field in best_matches(similarity))
-    matched = take(batch.source.coarse, rows), take(batch.target.coarse, columns)
-    seeds = torch.arange(0, min(rows.shape[1], 4 * _SEEDS), 4, device=rows.device)
-    poses, support = propose_poses(*matched, confidence, seeds)
+def _best_pose(similarity: Similarity, batch: Batch) -> tuple[list[Tensor], Tensor]:
+    *matched, confidence = matched_points(
+        similarity, batch.source.coarse, batch.target.coarse, LEPARD_MATCHES
+    )
+    seeds = torch.arange(0, min(confidence.shape[1], 4 * _SEEDS), 4, device=confidence.device)
+    poses, support = propose_poses(matched[0], matched[1], confidence, seeds)
     return matched, poses[torch.arange(len(poses)), support.argmax(1)]

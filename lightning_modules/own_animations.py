@@ -127,8 +127,12 @@ def _animation(frames: Sequence[Path]) -> Animation:
     return Animation(vertices * _BODY_LENGTH / np.ptp(vertices, axis=1).max(1).mean(), _frame(frames[0])[1])
 
 
-@lru_cache(maxsize=256)
 def _frame(path: Path) -> tuple[np.ndarray, np.ndarray]:
+    return _read_frame(path, path.stat().st_mtime_ns)
+
+
+@lru_cache(maxsize=256)
+def _read_frame(path: Path, modified: int) -> tuple[np.ndarray, np.ndarray]:
     scan = read_scan(path)
     if (
         scan.triangles is None

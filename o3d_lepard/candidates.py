@@ -3,12 +3,12 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import islice
-from typing import NamedTuple
 
 import numpy as np
 
 from o3d_lepard.cloud import PreparedCloud
-from o3d_lepard.contact import Contact, lie_together, measure_contact
+from o3d_lepard.contact import lie_together, measure_contact
+from o3d_lepard.evidence import Candidate, Context, Proposal, match_votes, sheet_spacing, stretches
 from o3d_lepard.guess import Guess
 from o3d_lepard.icp import polish_pose
 from o3d_lepard.matches import PointMatches
@@ -18,48 +18,9 @@ from o3d_lepard.sheet import Sheet, every_nth
 _INIT_REACH = 3  # in coarse voxels
 
 
-class Proposal(NamedTuple):
-    pose: np.ndarray  # from the matches alone
-    probes: np.ndarray  # source points at which it is compared with other poses
-
-
-class Context(NamedTuple):
-    """What all of a pair's candidates share."""
-
-    looks: float = 0.0
-    matched: float = 0.0  # the confidence of all the matches, per look
-    smaller: float = 0.0  # the points on each surface
-    larger: float = 0.0
-
-
-class Candidate(NamedTuple):
-    """Poses are between the two centred surfaces."""
-
-    proposal: Proposal
-    pose: np.ndarray  # after a short ICP
-    drift: float  # from the one to the other, at the probes, in coarse voxels
-    contact: Contact
-    eligible: bool = True  # else it is there only to cast doubt on the others
-    given: bool = False  # it started from the user's pose, and not from the matches
-    expected: bool = False  # it agrees with one that did
-    proposal_support: float = 0.0  # the confidence of the matches that it explains, per look
-    support: float = 0.0
-    lead: float = 1.0  # its support over the best candidate's
-    stretch: float = 0.0  # how much wider its matches are spread in one cloud than in the other
-    context: Context = Context()
-
-
 def votes(matches: PointMatches, pose: np.ndarray, distance: float) -> np.ndarray:
     """By match, for one pose or a stack of them."""
-    return matches.confidence * np.maximum(1 - matches.squared_misses(pose) / distance**2, 0)
-
-
-def _stretches(matches: PointMatches, weights: np.ndarray) -> np.ndarray:
-    """For each row of weights, how far the logarithms of the two ends' spreads differ."""
-    shares = (weights + 1e-9) / (weights + 1e-9).sum(-1, keepdims=True)
-    source, target = (shares @ np.vecdot(e, e) - np.square(shares @ e).sum(-1) for e in matches[:2])
-    floor = 1e-9 * (source + target).max(initial=0) + np.finfo(float).tiny
-    return np.abs(np.log(np.maximum(source, floor) / np.maximum(target, floor))) / 2
+    return match_votes(matches.confidence, matches.squared_misses(pose), distance)
 
 
 def distinct_proposals(
@@ -120,7 +81,7 @@ class Candidates:
 
     @property
     def sheets(self) -> tuple[Sheet, Sheet]:
-        spacing = max(1.3 * self.fine_voxel, self.coarse_voxel / 3)
+        spacing = float(sheet_spacing(self.fine_voxel, self.coarse_voxel))
         return Sheet.of(self.source, spacing), Sheet.of(self.target, spacing)
 
     def allows(self, pose: np.ndarray) -> bool:
@@ -143,12 +104,12 @@ class Candidates:
         best = supports.max(initial=0) or 1.0
         sizes = sorted(len(sheet.points) for sheet in self.sheets)
         context = Context(looks, matches.confidence.sum() / looks, *sizes)
-        stretches = _stretches(matches, votes(matches, poses[:, 1], 2 * distance)).tolist()
+        stretched = stretches(*matches[:2], votes(matches, poses[:, 1], 2 * distance)).tolist()
         self.found = [
             own._replace(
                 proposal_support=before, support=after, lead=after / best, stretch=stretch, context=context
             )
-            for own, (before, after), stretch in zip(self.found, supports.tolist(), stretches, strict=True)
+            for own, (before, after), stretch in zip(self.found, supports.tolist(), stretched, strict=True)
         ]
 
     def agree(self, candidate: Candidate, pose: np.ndarray) -> bool:

@@ -17,10 +17,9 @@ from o3d_lepard.files import read_scan
 from o3d_lepard.files.clouds import MeshVertices
 from o3d_lepard.files.columns import Scan
 from o3d_lepard.parallel import both
-from o3d_lepard.points import LARGEST, MOST_POINTS, as_points, finite_rows, sample_triangles
+from o3d_lepard.points import FEWEST_POINTS, LARGEST, MOST_POINTS, as_points, finite_rows, sample_triangles
 from o3d_lepard.surface import Surface
 
-FEWEST_POINTS = 32
 _REMEMBERED = 16
 
 type CloudLike = (

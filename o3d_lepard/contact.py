@@ -1,35 +1,13 @@
 """How two surfaces meet under a pose. A wrong pose lays some parts together, and others just beside."""
 
-from typing import NamedTuple
-
 import numpy as np
 
+from o3d_lepard.evidence import CONTACT_SEARCH, Contact, contact_masks
 from o3d_lepard.icp import lever_arms, plane_jacobian
 from o3d_lepard.poses import make_pose, move
 from o3d_lepard.sheet import Sheet, every_nth
 
-# Lengths in sheet spacings.
-_SEARCH = 4.0
-_TOUCH = 1.1
-_FLUSH = 0.17
-_HOVER = 0.7
-_STRAIGHT_ABOVE = 0.8
 _PROBES = 900
-_LEAST_GRIP = 0.002  # per touching point; a plane, a sphere and a cylinder stay below it
-
-
-class Contact(NamedTuple):
-    """Counts of points, on both surfaces together."""
-
-    touching: float
-    flush: float  # in the other surface's plane, and parallel to it
-    crossing: float  # touching it at a steep angle
-    hovering: float  # straight above it, but not on it
-    grip: float  # how many of them resist the motion that is resisted least
-
-    @property
-    def misfit(self) -> float:
-        return (self.crossing + self.hovering + 3) / (self.flush + 3)
 
 
 def measure_contact(source: Sheet, target: Sheet, pose: np.ndarray) -> Contact:
@@ -56,32 +34,22 @@ def lie_together(source: Sheet, target: Sheet, pose: np.ndarray) -> bool:
     return int(np.sum(cosines > 0.9)) > max(0.04 * len(rows), 0.25 * len(near))
 
 
-def can_slide(contact: Contact) -> bool:
-    return contact.grip < _LEAST_GRIP * contact.touching
-
-
 def _one_way(moving: Sheet, fixed: Sheet, pose: np.ndarray) -> Contact:
     rows = np.arange(len(moving.points))
     if len(rows) > 2 * len(fixed.points):  # most of a whole lies nowhere near its part
-        reach = np.linalg.norm(fixed.points, axis=1).max() + _SEARCH * fixed.spacing
+        reach = np.linalg.norm(fixed.points, axis=1).max() + CONTACT_SEARCH * fixed.spacing
         distances = np.linalg.norm(moving.points - np.linalg.inv(pose)[:3, 3], axis=1)
         rows = rows[distances <= max(reach, distances.min())]
     sample = every_nth(rows, _PROBES)
     probes = move(moving.points[sample], pose)
-    near, offsets, normals = fixed.nearest(probes, _SEARCH * fixed.spacing)
+    near, offsets, normals = fixed.nearest(probes, CONTACT_SEARCH * fixed.spacing)
     offsets /= fixed.spacing
     own_normals = moving.normals[sample[near]] @ pose[:3, :3].T
     squared_gaps, heights = np.vecdot(offsets, offsets), np.abs(np.vecdot(offsets, normals))
     cosines = np.abs(np.vecdot(own_normals, normals))
-    touching = squared_gaps < _TOUCH**2
-    agreeing = touching & (heights < 2.5 * _FLUSH) & (cosines > 0.8)
-    counts = [
-        touching.sum(),
-        (touching & (heights < _FLUSH) & (cosines > 0.9)).sum(),
-        (touching & (cosines < 0.6)).sum(),
-        ((heights > _HOVER) & (squared_gaps - heights**2 < _STRAIGHT_ABOVE**2)).sum(),
-        _grip(probes[near[agreeing]], own_normals[agreeing], normals[agreeing]),
-    ]
+    *counted, gripping = contact_masks(squared_gaps, heights, cosines)
+    grip = _grip(probes[near[gripping]], own_normals[gripping], normals[gripping])
+    counts = [*np.sum(counted, axis=1), grip]
     return Contact(*np.multiply(counts, len(rows) / len(probes)))
 
 

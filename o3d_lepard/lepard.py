@@ -7,7 +7,7 @@ from itertools import product
 import numpy as np
 
 from o3d_lepard.cloud import PreparedCloud
-from o3d_lepard.matches import LEPARD_MATCHES, Look, PointMatches, Tensors
+from o3d_lepard.matches import LEPARD_INLIER, LEPARD_MATCHES, Look, PointMatches, Tensors
 from o3d_lepard.parallel import both
 from o3d_lepard.poses import move, rescale
 from o3d_lepard.pyramid import build_pyramid
@@ -15,7 +15,6 @@ from o3d_lepard.runtime import Runtime
 from o3d_lepard.surface import VoxelSizes, comparable, grid_rotation
 from o3d_lepard.tiles import pair_voxels, tile_around, tiles
 
-_INLIER = 1.05  # in coarse voxels
 _MOST_TILED_MATCHES = 4 * LEPARD_MATCHES
 _SIDES = "source", "target"
 
@@ -39,7 +38,7 @@ class LepardMatcher:
         size = round(share**0.5 * self.runtime.model.card.architecture.budgets[-1])
         pieces = product(*(tiles(cloud["coarse"][0], size) for cloud in clouds))
         found = [self._match(_coarse_rows(clouds, rows), voxels) for rows in pieces]
-        return Look(_without_repeats(found), _INLIER * voxels[-1], voxels, clouds)
+        return Look(_without_repeats(found), LEPARD_INLIER * voxels[-1], voxels, clouds)
 
     def encode(
         self, source: PreparedCloud, target: PreparedCloud, voxels: VoxelSizes, grid: int

@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from o3d_lepard.atomic import check_output
 from o3d_lepard.errors import InputError
+from o3d_lepard.model_file import SHIPPED
 from o3d_lepard.options import Device
 
 _CALIBRATION_PAIRS = 1500
@@ -103,20 +104,44 @@ def render(
 
 
 def export(
-    checkpoint: Annotated[Path, Argument(help="A checkpoint that train wrote.")],
-    output: Annotated[Path, _OUTPUT],
+    output: Annotated[
+        Path,
+        Option("--output", "-o", help="A model (.zip) from a checkpoint, or one graph (.onnx) from a model."),
+    ],
+    source: Annotated[
+        str,
+        Argument(help="A checkpoint that train wrote; or lepard, pointdsc, deformable or a model's path."),
+    ] = "lepard",
     calibrate: Annotated[
-        int, Option(min=0, help="Fit the verdict on this many generated pairs; 0 keeps the starting model's.")
+        int,
+        Option(min=0, help="Fit the verdict on this many generated pairs; 0 keeps the starting model's."),
     ] = _CALIBRATION_PAIRS,
+    estimator: Annotated[
+        Path | None, Option(help="The PointDSC model inside a rigid graph.", show_default="the shipped one")
+    ] = None,
+    batch: Annotated[int | None, Option(min=1, max=256, help="A graph for this many pairs at once.")] = None,
 ) -> None:
-    """Turns a checkpoint into ONNX graphs, checks them against torch, and fits the verdict."""
+    """Turns a checkpoint into a model, or a model into one self-contained ONNX graph for C++ hosts."""
     from o3d_lepard.exports.finishing import finish
+    from o3d_lepard.exports.standalone.writing import write_standalone
     from o3d_lepard.lightning_modules.training import load_checkpoint
 
-    check_output(output, checkpoint)
-    if 0 < calibrate < 200:
+    path = SHIPPED.get(source, Path(source))
+    check_output(output, path, *filter(None, [estimator]))
+    if output.suffix.lower() == ".onnx":
+        if path.suffix.lower() == ".ckpt":
+            raise InputError(
+                f"a graph is made from a model, so first run: o3d-lepard export {path} -o model.zip"
+            )
+        write_standalone(path, output, estimator, batch)
+    elif source in SHIPPED or estimator or batch:
+        raise InputError(
+            f"cannot write {output}: name a checkpoint for a model, or an .onnx file for a graph"
+        )
+    elif 0 < calibrate < 200:
         raise InputError(_TOO_FEW)
-    finish(load_checkpoint(checkpoint), output, calibrate)
+    else:
+        finish(load_checkpoint(path), output, calibrate)
     print(f"Wrote {output}")
 
 

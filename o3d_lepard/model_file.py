@@ -17,6 +17,7 @@ FORMAT_VERSION = 1
 SHIPPED_LEPARD = Path(__file__).parent / "data" / "lepard.zip"
 SHIPPED_POINTDSC = SHIPPED_LEPARD.with_name("pointdsc.zip")
 SHIPPED_DEFORMABLE = SHIPPED_LEPARD.with_name("deformable.zip")
+SHIPPED = {path.stem: path for path in (SHIPPED_LEPARD, SHIPPED_POINTDSC, SHIPPED_DEFORMABLE)}
 WEIGHTS = "weights.safetensors"
 _CARD = "model.json"
 _MOST_BYTES = 1 << 30

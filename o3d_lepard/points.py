@@ -4,6 +4,7 @@ import numpy as np
 
 from o3d_lepard.errors import CloudError
 
+FEWEST_POINTS = 32
 MOST_POINTS = 200_000_000
 LARGEST = 1e100  # beyond it squares overflow; some scanners mark a missing point with the largest double
 _MESH_SAMPLES = 100_000

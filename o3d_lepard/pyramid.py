@@ -8,6 +8,15 @@ from scipy.spatial import KDTree
 from o3d_lepard.surface import VoxelSizes
 from o3d_lepard.voxels import thin
 
+LEVELS = "fine", "middle", "coarse"
+LINKS = {
+    ("fine", "fine"): 16,
+    ("middle", "fine"): 16,
+    ("middle", "middle"): 24,
+    ("coarse", "middle"): 16,
+    ("coarse", "coarse"): 16,
+}
+
 
 class Pyramid[Array](NamedTuple):
     """Points in units of the coarse voxel. `a_to_b` lists the nearest points of level b, nearest first."""
@@ -30,17 +39,14 @@ def build_pyramid(points: np.ndarray, voxels: VoxelSizes, rotation: np.ndarray) 
     for voxel in relative:
         turned = thin(turned, voxel)
         levels.append(turned @ rotation.T)
-    fine, middle, coarse = (KDTree(level, balanced_tree=False, compact_nodes=False) for level in levels)
+    trees = {
+        name: KDTree(level, balanced_tree=False, compact_nodes=False)
+        for name, level in zip(LEVELS, levels, strict=True)
+    }
     return Pyramid(
-        fine=fine.data.astype(np.float32),
-        middle=middle.data.astype(np.float32),
-        coarse=coarse.data.astype(np.float32),
+        **{name: tree.data.astype(np.float32) for name, tree in trees.items()},
         voxels=relative.astype(np.float32),
-        fine_to_fine=_nearest(fine, fine, 16),
-        middle_to_fine=_nearest(middle, fine, 16),
-        middle_to_middle=_nearest(middle, middle, 24),
-        coarse_to_middle=_nearest(coarse, middle, 16),
-        coarse_to_coarse=_nearest(coarse, coarse, 16),
+        **{f"{a}_to_{b}": _nearest(trees[a], trees[b], count) for (a, b), count in LINKS.items()},
     )
 
 

@@ -6,9 +6,10 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
-from o3d_lepard.candidates import Candidate, Candidates, distinct_proposals
+from o3d_lepard.candidates import Candidates, distinct_proposals
 from o3d_lepard.cloud import PreparedCloud
 from o3d_lepard.estimators import Estimator, PointDSC, Spectral, propose
+from o3d_lepard.evidence import Candidate
 from o3d_lepard.guess import Guess
 from o3d_lepard.lepard import LepardMatcher
 from o3d_lepard.matchers import Matcher

@@ -6,11 +6,11 @@ from functools import cache, partial
 from itertools import islice
 
 import numpy as np
-from scipy.special import expit
 
-from o3d_lepard.candidates import Candidates, Proposal, distinct_proposals
+from o3d_lepard.candidates import Candidates, distinct_proposals
 from o3d_lepard.cloud import PreparedCloud
 from o3d_lepard.errors import CloudError
+from o3d_lepard.evidence import Proposal
 from o3d_lepard.matches import BUDGETS, PointMatches
 from o3d_lepard.parallel import both
 from o3d_lepard.poses import centred, exactly_rigid, make_pose, uncentred
@@ -25,8 +25,6 @@ _APART = 2.0  # in inlier distances
 _MOST_VOTERS = 20_000
 # In inlier distances. A wide kernel comes first, because it leads nearby starts to one optimum.
 _REFIT_REACHES = np.repeat([1.6, 1.2], [12, 8])
-_BLUR = 0.08  # of a residual, in inlier distances, through the pose's own error
-_WITNESSES = 5
 
 
 def likely_poses(
@@ -72,15 +70,6 @@ def refit(matches: PointMatches, pose: np.ndarray, distance: float) -> np.ndarra
         turn = left * [1, 1, np.linalg.det(left @ right)] @ right
         pose = make_pose(turn, target - turn @ source)
     return pose
-
-
-def inlier_probabilities(
-    matches: PointMatches, by_network: np.ndarray, pose: np.ndarray, distance: float
-) -> np.ndarray:
-    """A match's fit to the pose, as far as the network believes in that pose; else the network's own view."""
-    fits = expit((1 - np.sqrt(matches.squared_misses(pose)) / distance) / _BLUR)
-    belief = np.sort(by_network * fits)[-min(_WITNESSES, len(fits)) :].mean()
-    return belief * fits + (1 - belief) * by_network
 
 
 @dataclass

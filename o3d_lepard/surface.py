@@ -9,10 +9,10 @@ from o3d_lepard.poses import random_rotation
 from o3d_lepard.voxels import cell_labels, thin
 
 _SAMPLE = 1024  # points that the centre and the radius are read from
-_VOXELS_PER_RADIUS = 40
+VOXELS_PER_RADIUS = 40
 _ENOUGH_POINTS = 6000
 _LEVEL_STEP = 1.9  # about the ratio of the network's voxel sizes, so that the counts predict its levels'
-_MOST_KEPT = 0.7  # each level is sparser than the one before, however sparse the cloud is
+MOST_KEPT = 0.7  # each level is sparser than the one before, however sparse the cloud is
 _LEAST_RADIUS = 0.4  # in coarse voxels
 
 type VoxelSizes = tuple[float, ...]
@@ -60,7 +60,7 @@ class Surface:
     def voxels_for(self, budgets: Iterable[float]) -> VoxelSizes:
         count, sizes = float(len(self.points)), []
         for budget in budgets:
-            count = min(budget, _MOST_KEPT * count)
+            count = min(budget, MOST_KEPT * count)
             sizes.append(self.voxel_for(count))
         return tuple(sizes)
 
@@ -90,7 +90,7 @@ def _centre_and_radius(points: np.ndarray) -> tuple[np.ndarray, float]:
 
 
 def _first_thinning(points: np.ndarray, radius: float) -> tuple[np.ndarray, float]:
-    voxel = radius / _VOXELS_PER_RADIUS
+    voxel = radius / VOXELS_PER_RADIUS
     thinned = thin(points, voxel)
     # Long thin shapes and far-apart clusters have little area for their radius.
     while len(thinned) < min(_ENOUGH_POINTS, len(points) / 2):

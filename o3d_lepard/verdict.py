@@ -7,15 +7,12 @@ Each candidate scores a weighted sum of its evidence. The candidates then compet
 from collections.abc import Mapping
 from typing import NamedTuple
 
-import numpy as np
 from scipy.special import softmax
 
-from o3d_lepard.candidates import Candidate, Candidates
-from o3d_lepard.contact import can_slide, measure_self_contact
-from o3d_lepard.errors import ModelError
+from o3d_lepard.candidates import Candidates
+from o3d_lepard.contact import measure_self_contact
+from o3d_lepard.evidence import SLIDING_CONFIDENCE, TRUSTED_ABOVE, Candidate, score
 
-TRUSTED_ABOVE = 0.9
-SLIDING_CONFIDENCE = 0.1
 _LEAST_RIVAL = 0.02  # in confidence
 
 _SURE = "the matches support this pose well, and no other comes close"
@@ -32,24 +29,10 @@ class Verdict(NamedTuple):
     rivals: tuple[Candidate, ...] = ()
 
 
-def evidence(candidate: Candidate) -> dict[str, float]:
-    own = {
-        "constant": 1.0,
-        "support": np.log(candidate.support + 0.3),
-        "proposal_support": np.log(candidate.proposal_support + 0.3),
-        "lead": np.log(candidate.lead + 0.1),
-        "drift": np.log(candidate.drift + 0.2),
-        "stretch": min(candidate.stretch, 0.2),
-        **{name: np.log(count + 3) for name, count in candidate.contact._asdict().items()},
-        **{name: np.log(count + 1) for name, count in candidate.context._asdict().items()},
-    }
-    return own | {f"given_{name}": candidate.given * own[name] for name in ("constant", "lead", "drift")}
-
-
 def rank(candidates: Candidates, weights: Mapping[str, float]) -> list[Candidate]:
     """The allowed ones, the best eligible one first. Of those with one pose after ICP, the best stays."""
     kept: list[Candidate] = []
-    for candidate in sorted(candidates.found, key=lambda c: (not c.eligible, -_score(c, weights))):
+    for candidate in sorted(candidates.found, key=lambda c: (not c.eligible, -score(c, weights))):
         if candidates.allows(candidate.pose) and not any(candidates.agree(k, candidate.pose) for k in kept):
             kept.append(candidate)
     given = [own for own in candidates.found if own.given]
@@ -57,15 +40,15 @@ def rank(candidates: Candidates, weights: Mapping[str, float]) -> list[Candidate
 
 
 def judge(ranked: list[Candidate], weights: Mapping[str, float]) -> Verdict:
-    *shares, none = softmax([*(_score(candidate, weights) for candidate in ranked), 0.0]).tolist()
+    *shares, none = softmax([*(score(candidate, weights) for candidate in ranked), 0.0]).tolist()
     # The matches favour one of two equal fits by chance. Of such twins the user's own pose is the answer.
-    twins = [0, *(k for k in range(1, len(ranked)) if _fits_as_well(ranked[k], ranked[0]))]
+    twins = [0, *(k for k in range(1, len(ranked)) if ranked[k].contact.fits_as_well_as(ranked[0].contact))]
     chosen = next((k for k in twins if ranked[k].expected), 0)
     best, confidence = ranked[chosen], sum(shares[k] for k in twins) / len(twins)
     rivals = tuple(
         own for k, own in enumerate(ranked) if k != chosen and (k in twins or shares[k] > _LEAST_RIVAL)
     )
-    if can_slide(best.contact) and none < 0.5:
+    if best.contact.can_slide and none < 0.5:
         return Verdict(best, min(confidence, SLIDING_CONFIDENCE), False, SLIDES, rivals)
     if confidence > TRUSTED_ABOVE:
         return Verdict(best, confidence, True, _SURE, rivals)
@@ -75,23 +58,9 @@ def judge(ranked: list[Candidate], weights: Mapping[str, float]) -> Verdict:
 def explain_doubt(verdict: Verdict | None, candidates: Candidates) -> Verdict:
     """Looks beyond the candidates for the reason that none is trusted."""
     verdict = verdict or Verdict(None, 0.0, False, _WEAK)
-    if any(can_slide(measure_self_contact(sheet)) for sheet in candidates.sheets):
+    if any(measure_self_contact(sheet).can_slide for sheet in candidates.sheets):
         return verdict._replace(confidence=min(verdict.confidence, SLIDING_CONFIDENCE), reason=SLIDES)
     best_allowed = verdict.candidate.support if verdict.candidate else 0
     if any(c.support > 2 * best_allowed and not candidates.allows(c.pose) for c in candidates.found):
         return verdict._replace(reason="the pose that fits best is further from init than within allows")
     return verdict
-
-
-def _fits_as_well(candidate: Candidate, best: Candidate) -> bool:
-    """By the surfaces alone."""
-    own, other = candidate.contact, best.contact
-    is_alike = own.flush > 0.9 * other.flush and own.grip > 0.7 * other.grip
-    return is_alike and own.misfit < 1.25 * other.misfit + 0.02
-
-
-def _score(candidate: Candidate, weights: Mapping[str, float]) -> float:
-    known = evidence(candidate)
-    if unknown := weights.keys() - known.keys():
-        raise ModelError(f"the model's verdict needs {sorted(unknown)}; upgrade o3d-lepard")
-    return sum(weight * known[name] for name, weight in weights.items())

@@ -13,13 +13,14 @@ from open3d.pipelines import registration
 from o3d_lepard.cloud import CloudLike, coordinates
 from o3d_lepard.errors import InputError, check_distance
 from o3d_lepard.estimators import EstimatorLike, PointDSC, load_estimator
+from o3d_lepard.evidence import inlier_probabilities
 from o3d_lepard.files.clouds import read_cloud
 from o3d_lepard.matches import PointMatches, checked_pairs
 from o3d_lepard.plugins.descriptors import match_descriptors
 from o3d_lepard.points import finite_rows
 from o3d_lepard.result import MatchResult
 from o3d_lepard.runtime import Device
-from o3d_lepard.selection import inlier_probabilities, likely_poses
+from o3d_lepard.selection import likely_poses
 
 MOST_MATCHES = 10_000_000
 _CHECKED_SAMPLES = 500
@@ -72,7 +73,8 @@ def registration_pointdsc_based_on_correspondence(
         likely = likely_poses(clouds, matches, rounds, distance, pointdsc.runtime, limits.confidence >= 1)
         pose = next(filter(admits, likely), None)
         if pose is not None:
-            probabilities[usable] = inlier_probabilities(matches, estimate.probabilities, pose, distance)
+            misses = np.sqrt(matches.squared_misses(pose)) / distance
+            probabilities[usable] = inlier_probabilities(misses, estimate.probabilities)
     result = MatchResult(pose, clouds, distance, pointdsc.runtime.device, pointdsc.runtime.threads)
     result.matches, result.inlier_probabilities = pairs, probabilities
     return result

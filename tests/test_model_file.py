@@ -87,6 +87,7 @@ def test_without_cuda_auto_takes_the_cpu_and_cuda_is_refused(model, monkeypatch,
         runtime.Runtime(model, "cuda")
 
 
+@pytest.mark.gpu
 @pytest.mark.skipif(runtime._cuda_obstacle() is not None, reason="needs a GPU")
 def test_cuda_agrees_with_the_cpu(room):
     on_gpu, on_cpu = (o3d_lepard.register(*room[:2], device=device) for device in ("cuda", "cpu"))

@@ -141,8 +141,10 @@ class Lepard(nn.Module):
     def encode_and_match(
         self, source: Pyramid[Tensor], target: Pyramid[Tensor], valid: Masks = NO_PADDING
     ) -> tuple[Similarity, list[Encoding]]:
+        return self.match_encodings([self.encoder(source), self.encoder(target)], valid)
+
+    def match_encodings(self, clouds: list[Encoding], valid: Masks) -> tuple[Similarity, list[Encoding]]:
         """Also gives the clouds as `rematch` takes them."""
-        clouds = [self.encoder(source), self.encoder(target)]
         first, features = self.match(
             [c.coarse_surfels for c in clouds], [c.coarse_features for c in clouds], valid
         )

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from o3d_lepard.lightning_modules.networks.geometry import take
 from o3d_lepard.lightning_modules.networks.layers import Linear, masked
 
 type Masks = tuple[Tensor, Tensor] | tuple[None, None]
@@ -54,3 +55,11 @@ def best_matches(similarity: Similarity) -> Matches:
     return Matches(
         rows.flatten(1).gather(1, order), columns.flatten(1).gather(1, order), (log_product / 2).exp()
     )
+
+
+def matched_points(
+    similarity: Similarity, source: Tensor, target: Tensor, count: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """The best matches' two ends, and their confidence."""
+    rows, columns, confidence = (field[:, :count] for field in best_matches(similarity))
+    return take(source, rows), take(target, columns), confidence

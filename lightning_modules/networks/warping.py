@@ -30,5 +30,6 @@ def local_poses(source: Tensor, target: Tensor, weights: Tensor, points: Tensor)
     return fit_poses(source, target, votes / (1 + misses) ** 2)
 
 
-def apply_local_poses(points: Tensor, poses: Tensor) -> Tensor:
+def warp(source: Tensor, target: Tensor, confidence: Tensor, points: Tensor) -> Tensor:
+    poses = local_poses(source, target, locally_consistent(source, target, confidence), points)
     return (poses[..., :3, :3] * points[..., None, :]).sum(-1) + poses[..., :3, 3]

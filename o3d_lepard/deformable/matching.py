@@ -5,11 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from o3d_lepard.lepard import LepardMatcher, by_side, located
-from o3d_lepard.matches import DEFORMABLE_MATCHES, PointMatches, Tensors
+from o3d_lepard.matches import DEFORMABLE_MATCHES, REMATCHES, PointMatches, Tensors
 from o3d_lepard.poses import move_each
 from o3d_lepard.runtime import Runtime
-
-_REMATCHES = 2
 
 
 class Matching(NamedTuple):
@@ -24,9 +22,9 @@ def match_and_rematch(lepard: LepardMatcher, clouds: tuple[Tensors, ...]) -> Mat
     inputs |= {f"{side}_coarse_features": found[f"{side}_context"] for side in ("source", "target")}
     first, poses = local_poses(runtime, located(found, clouds, "coarse", 1.0), coarse)
     last = first
-    for stage in range(_REMATCHES):
+    for stage in range(REMATCHES):
         found = runtime.run("rematch", inputs | {"placed": move_each(coarse, poses)[None].astype(np.float32)})
-        wanted = coarse if stage + 1 < _REMATCHES else coarse[:2]
+        wanted = coarse if stage + 1 < REMATCHES else coarse[:2]
         last, poses = local_poses(runtime, located(found, clouds, "middle", 1.0), wanted)
     return Matching(first, last)
 

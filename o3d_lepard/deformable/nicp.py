@@ -20,7 +20,7 @@ _TEARING = 0.5  # an edge that is strained by more gives way, as between limbs t
 _SURFACE_PULL = 3.0
 _SURFACE_POINTS = 1400
 _ALIKE_NORMALS = 0.7
-_DAMPING = 1e-3
+_DAMPING = 1e-5  # far below the weakest edge, which must still drag a loose part along
 
 
 class _Term(NamedTuple):

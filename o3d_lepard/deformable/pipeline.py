@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 
 from o3d_lepard.cloud import CloudLike, PreparedCloud, prepare_pair
-from o3d_lepard.contact import can_slide, measure_self_contact
+from o3d_lepard.contact import measure_self_contact
 from o3d_lepard.deformable.confidence import evidence, probability
 from o3d_lepard.deformable.field import WarpField
 from o3d_lepard.deformable.fitting import Fit, fit_warp
 from o3d_lepard.deformable.result import DeformableResult
 from o3d_lepard.errors import InputError
+from o3d_lepard.evidence import SLIDING_CONFIDENCE, TRUSTED_ABOVE
 from o3d_lepard.lepard import LepardMatcher
 from o3d_lepard.matched_rows import matched_rows
 from o3d_lepard.matches import PointMatches
@@ -19,7 +20,7 @@ from o3d_lepard.model_file import SHIPPED_DEFORMABLE
 from o3d_lepard.runtime import Device, load_runtime
 from o3d_lepard.sheet import Sheet
 from o3d_lepard.units import unit_trouble
-from o3d_lepard.verdict import SLIDES, SLIDING_CONFIDENCE, TRUSTED_ABOVE
+from o3d_lepard.verdict import SLIDES
 
 _SURE = "the matches support this warp well"
 _WEAK = "the matches support no warp well; the scans may overlap too little, or show different things"
@@ -91,7 +92,7 @@ def load_deformable(matcher: object, device: Device, threads: int | None) -> Lep
 
 
 def _is_featureless(sheet: Sheet) -> bool:
-    return can_slide(measure_self_contact(Sheet(sheet.points, 2 * sheet.spacing)))
+    return bool(measure_self_contact(Sheet(sheet.points, 2 * sheet.spacing)).can_slide)
 
 
 def _no_warp(source: PreparedCloud) -> WarpField:

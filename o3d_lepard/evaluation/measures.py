@@ -55,6 +55,8 @@ def is_right_warp(warped: np.ndarray, places: np.ndarray, target: np.ndarray, vo
 
 def benchmark_rmse(pose: np.ndarray, truth: np.ndarray, information: np.ndarray) -> float:
     """The 3DMatch benchmark's estimate of the error over the overlap."""
+    if not information[0, 0]:  # it lists no shared point, and its own script then counts a miss
+        return np.inf
     error = np.linalg.inv(truth) @ pose
     twist = np.r_[error[:3, 3], Rotation.from_matrix(error[:3, :3]).as_quat(canonical=True)[:3]]
     return float(np.sqrt(max(0, twist @ information @ twist / information[0, 0])))

@@ -1,5 +1,7 @@
 """What an Open3D user would run instead: its global registration tutorial, then ICP."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import open3d as o3d
 from open3d.pipelines import registration
@@ -7,9 +9,17 @@ from open3d.pipelines import registration
 
 def open3d_ransac(source: np.ndarray, target: np.ndarray, voxel: float) -> np.ndarray:
     clouds = with_normals(source, voxel), with_normals(target, voxel)
+    return ransac_and_icp(clouds, [fpfh(cloud, voxel) for cloud in clouds], voxel)
+
+
+def ransac_and_icp(
+    clouds: tuple[o3d.geometry.PointCloud, o3d.geometry.PointCloud],
+    features: Sequence[registration.Feature],
+    voxel: float,
+) -> np.ndarray:
     found = registration.registration_ransac_based_on_feature_matching(
         *clouds,
-        *(fpfh(cloud, voxel) for cloud in clouds),
+        *features,
         mutual_filter=True,
         max_correspondence_distance=1.5 * voxel,
         checkers=usual_checkers(1.5 * voxel),

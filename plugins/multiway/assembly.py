@@ -10,10 +10,10 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse import csgraph
 
+from o3d_lepard.evidence import TRUSTED_ABOVE
 from o3d_lepard.plugins.multiway.links import Link
 from o3d_lepard.plugins.multiway.pose_graph import Poses, optimised
 from o3d_lepard.poses import move, rms_gap
-from o3d_lepard.verdict import TRUSTED_ABOVE
 
 _LEAST_CONFIDENCE = 0.02
 _SUREST = 0.999

@@ -6,14 +6,14 @@ from itertools import islice
 import numpy as np
 
 from o3d_lepard.candidates import Candidates
-from o3d_lepard.contact import Contact, measure_contact
+from o3d_lepard.contact import measure_contact
+from o3d_lepard.evidence import TRUSTED_ABOVE, Contact
 from o3d_lepard.icp import polish_pose
 from o3d_lepard.plugins.multiway import partners
 from o3d_lepard.plugins.multiway.assembly import Assembly, assemble, link_gap
 from o3d_lepard.plugins.multiway.links import Link, Task, Work
 from o3d_lepard.plugins.multiway.pose_graph import Poses, optimised
 from o3d_lepard.plugins.multiway.store import Runner
-from o3d_lepard.verdict import TRUSTED_ABOVE
 
 _PARTNERS = 8  # by likeness, beside the two neighbours in the given order
 # For each scan outside the largest group, round by round: the work, and with how many more partners.
