@@ -148,7 +148,7 @@ def test_the_manuals_command_and_code_write_what_open3d_reads(hall, tmp_path, mo
     poses = np.array(json.loads(done.stdout)["poses"])
     assert worst_gap(hall[0], poses, hall[1]) < 0.05
     whole = o3d.io.read_point_cloud("merged.ply")
-    assert_allclose(whole.points, np.concatenate(list(map(move, hall[0], poses))), atol=1e-5)
+    assert_allclose(whole.points, np.concatenate(list(map(move, hall[0], poses, strict=True))), atol=1e-5)
     assert_allclose(np.unique(np.asarray(whole.colors)[:, 0]), np.arange(5) / 5, atol=0.01)
     assert_allclose([node.pose for node in o3d.io.read_pose_graph("graph.json").nodes], poses, atol=1e-6)
     cameras = o3d.io.read_pinhole_camera_trajectory("poses.log").parameters
