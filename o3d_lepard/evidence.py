@@ -10,8 +10,8 @@ import numpy as np
 
 from o3d_lepard.errors import ModelError
 
-TRUSTED_ABOVE = 0.9
-SLIDING_CONFIDENCE = 0.1
+TRUSTED_ABOVE = 0.85  # above it, over 98% of generated poses are right
+SLIDING_CONFIDENCE = 0.5  # at most, where the overlap has no grip: its outline places it about half the time
 _BLUR = 0.08  # of a residual, in inlier distances, through the pose's own error
 _WITNESSES = 5
 
@@ -127,7 +127,7 @@ def evidence(candidate: Candidate, xp: Any = np) -> dict[str, Any]:
         "proposal_support": xp.log(candidate.proposal_support + 0.3),
         "lead": xp.log(candidate.lead + 0.1),
         "drift": xp.log(candidate.drift + 0.2),
-        "stretch": xp.clip(candidate.stretch, 0, 0.2),
+        "stretch": xp.clip(candidate.stretch, 0.0, 0.2),
         **{name: xp.log(count + 3) for name, count in candidate.contact._asdict().items()},
         **{name: xp.log(count + 1) for name, count in candidate.context._asdict().items()},
     }

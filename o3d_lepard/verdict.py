@@ -13,6 +13,7 @@ from o3d_lepard.candidates import Candidates
 from o3d_lepard.contact import measure_self_contact
 from o3d_lepard.evidence import SLIDING_CONFIDENCE, TRUSTED_ABOVE, Candidate, score
 
+FEATURELESS_CONFIDENCE = 0.1  # at most, where a whole cloud has no grip
 _LEAST_RIVAL = 0.02  # in confidence
 
 _SURE = "the matches support this pose well, and no other comes close"
@@ -59,7 +60,7 @@ def explain_doubt(verdict: Verdict | None, candidates: Candidates) -> Verdict:
     """Looks beyond the candidates for the reason that none is trusted."""
     verdict = verdict or Verdict(None, 0.0, False, _WEAK)
     if any(measure_self_contact(sheet).can_slide for sheet in candidates.sheets):
-        return verdict._replace(confidence=min(verdict.confidence, SLIDING_CONFIDENCE), reason=SLIDES)
+        return verdict._replace(confidence=min(verdict.confidence, FEATURELESS_CONFIDENCE), reason=SLIDES)
     best_allowed = verdict.candidate.support if verdict.candidate else 0
     if any(c.support > 2 * best_allowed and not candidates.allows(c.pose) for c in candidates.found):
         return verdict._replace(reason="the pose that fits best is further from init than within allows")

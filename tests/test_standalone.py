@@ -19,7 +19,7 @@ from o3d_lepard.poses import make_pose, move, random_rotation
 from o3d_lepard.runtime import ort
 
 # Arithmetic on shapes, which ONNX Runtime keeps on the CPU by choice.
-SHAPE_OPERATORS = {"Add", "Concat", "Gather", "Mul", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
+SHAPE_OPERATORS = {"Add", "Cast", "Concat", "Gather", "Mul", "Reshape", "Slice", "Squeeze", "Unsqueeze"}
 MAP = np.array([500_000.0, 5_400_000.0, 300.0])
 
 

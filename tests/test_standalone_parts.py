@@ -24,7 +24,7 @@ def batched(array):
     return torch.tensor(array, dtype=torch.float32)[None]
 
 
-def thinned(points, capacity=3500):
+def thinned(points, capacity=3520):
     given = thinning.Cloud(batched(points), torch.ones(1, len(points), dtype=bool))
     return thinning.thin(given, torch.tensor([VOXEL]), capacity)
 

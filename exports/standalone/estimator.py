@@ -15,7 +15,7 @@ from o3d_lepard.lightning_modules.networks.narrow_pointdsc import NarrowPointDSC
 from o3d_lepard.lightning_modules.networks.spectral import Estimate, estimate_narrow, refine_on_matches
 from o3d_lepard.matches import NEIGHBOURS, MatchGraph
 
-SEEN_MATCHES = 5000  # by the network; all of them count for the pose's last fits
+SEEN_MATCHES = 5120  # by the network; all of them count for the pose's last fits
 _FARTHEST = 1e4  # in inlier distances
 _SAMPLE = 512
 _REFITS = 3

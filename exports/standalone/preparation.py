@@ -13,6 +13,7 @@ from o3d_lepard.exports.standalone.thinning import (
     count_cells,
     find_cells,
     nearest,
+    room_for,
     thin,
 )
 from o3d_lepard.points import FEWEST_POINTS
@@ -47,7 +48,7 @@ def prepare(source: Tensor, target: Tensor, budgets: Sequence[int]) -> Prepared:
     surface = cloud = _scaled(surface, radii / larger)
     levels, voxels, voxel = [], [], _FIRST_GUESS * radii / larger
     for index, (budget, guesses) in enumerate(zip(budgets, _GUESSES, strict=True)):
-        capacity, given = round(_HEADROOM * budget), cloud.valid.float().sum(1).clamp(min=1)
+        capacity, given = room_for(_HEADROOM * budget), cloud.valid.float().sum(1).clamp(min=1)
         wanted = (MOST_KEPT * given).clamp(max=budget)
         voxel = voxel * (given / wanted).sqrt() if index else voxel
         for _ in range(guesses):

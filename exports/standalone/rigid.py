@@ -12,7 +12,7 @@ from o3d_lepard.exports.standalone.estimator import in_given_frames, ranked_pose
 from o3d_lepard.exports.standalone.icp import Sheet, icp, measure_contact, move
 from o3d_lepard.exports.standalone.matchers import Matched, as_given, first_look
 from o3d_lepard.exports.standalone.preparation import Prepared, prepare
-from o3d_lepard.exports.standalone.thinning import nearest, thin
+from o3d_lepard.exports.standalone.thinning import nearest, room_for, thin
 from o3d_lepard.lightning_modules.networks.estimation import squared_residuals
 from o3d_lepard.lightning_modules.networks.geometry import take
 from o3d_lepard.lightning_modules.networks.lepard import Lepard
@@ -91,7 +91,7 @@ def _distinct(matches: Matched, poses: Tensor) -> Proposal:
 def _examine(prepared: Prepared, matches: Matched, proposal: Proposal, budget: int) -> Candidate:
     fine, _, coarse = prepared.pyramid.voxels.unbind(1)
     spacing = evidence.sheet_spacing(fine, coarse, torch)
-    thinned = thin(prepared.surface, spacing, round(_SHEET_SHARE * budget))
+    thinned = thin(prepared.surface, spacing, room_for(_SHEET_SHARE * budget))
     source, target = Sheet.of(thinned, nearest(thinned.points, thinned, _NORMAL_NEIGHBOURS)).halves()
     poses = proposal.pose
     for reaches in _POLISH_REACHES:

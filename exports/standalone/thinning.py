@@ -11,6 +11,7 @@ from torch import Tensor
 from o3d_lepard.surface import grid_rotation
 
 GOLDEN = 0.6180339887
+GROUP = 16  # a cloud with a multiple of this many rows is searched faster
 _SLOTS_PER_CELL = 48
 _FAR = 1e12  # a squared distance
 _ROTATION = torch.from_numpy(grid_rotation(0)).float()
@@ -31,12 +32,16 @@ class Cells(NamedTuple):
         return self.is_member & (self.leader == torch.arange(self.leader.shape[1]))
 
 
+def room_for(count: float) -> int:
+    return GROUP * round(count / GROUP)
+
+
 def find_cells(cloud: Cloud, voxel: Tensor, capacity: int) -> Cells:
     """The table is a cube of cells that space wraps around, so only cells that are far apart collide."""
     side = round((_SLOTS_PER_CELL * capacity) ** (1 / 3))
     cell = ((_ROTATION.T / voxel[:, None, None]) @ cloud.points.mT).floor()
     lap = ((cell + 0.5) / side).floor()
-    slot = (torch.tensor([[1.0, side, side**2]]) @ (cell - side * lap).clamp(0, side - 1))[:, 0]
+    slot = (torch.tensor([[1.0, side, side**2]]) @ (cell - side * lap).clamp(0.0, side - 1.0))[:, 0]
     signature = (torch.tensor([[1.0, 101, 101**2]]) @ lap)[:, 0]
     place = torch.where(cloud.valid, slot, side**3).long()
     rows = torch.arange(place.shape[1], dtype=torch.int32).expand_as(place)
@@ -71,4 +76,11 @@ def nearest(queries: Tensor, cloud: Cloud, count: int) -> Tensor:
     squares = torch.where(cloud.valid, (cloud.points * cloud.points).sum(-1), _FAR)
     left = torch.cat([queries, torch.ones_like(queries[..., :1])], -1)
     ranks = left @ torch.cat([-2 * cloud.points.mT, squares[:, None]], 1)
-    return ranks.topk(count, largest=False).indices
+    groups, left_over = divmod(ranks.shape[2], GROUP)
+    if left_over or groups < 4 * count:
+        return ranks.topk(count, largest=False).indices
+    # A minimum is far quicker than TopK, and the nearest points lie in the groups with the least ones.
+    grouped = ranks.unflatten(2, (GROUP, groups))
+    likely = grouped.amin(2).topk(count, largest=False).indices
+    rows = (likely[:, :, None] + torch.arange(0, ranks.shape[2], groups)[:, None]).flatten(2)
+    return rows.gather(2, ranks.gather(2, rows).topk(count, largest=False).indices)

@@ -67,10 +67,10 @@ def write_standalone(
         "largest_coordinate": LARGEST,
         "models": json.dumps([own.card.to_dict() for own in graph.models]),
     } | ({"seen_matches": SEEN_MATCHES} if is_matched else {})
-    content = serialised(
-        onnxscript.optimizer.optimize(traced),
-        {f"o3d_lepard.{key}": str(own) for key, own in metadata.items()},
-    )
+    # The full optimiser would double the time, and ONNX Runtime does the rest as it loads.
+    onnxscript.optimizer.fold_constants(traced)
+    onnxscript.optimizer.remove_unused_nodes(traced)
+    content = serialised(traced, {f"o3d_lepard.{key}": str(own) for key, own in metadata.items()})
     _check(content, module, _sample(is_matched, batch, step=2), graph.outputs)
     with replacing(output) as draft:
         draft.write_bytes(content)

@@ -15,7 +15,7 @@ _WALL = 0.2
 def scan_room(dice: Dice, count: int = 8) -> list[np.ndarray]:
     """Scans of one new room, in the room's frame."""
     size = np.array([dice.scale(2.6, 8), dice.scale(2.6, 8)])
-    solids = _build_room(dice, size)
+    solids = build_room(dice, size)
     bend, lumps = Waves(dice, 4, dice.scale(0.003, 0.06)), Waves(dice, 0.5, dice.scale(0.001, 0.012))
     focus = np.r_[dice.rng.uniform(-0.45, 0.45, 2) * size, dice.between(0.3, 1.2)]
     stand = dice.rng.uniform(-0.3, 0.3, 2) * size
@@ -53,7 +53,7 @@ def _sweep(
     )
 
 
-def _build_room(dice: Dice, size: np.ndarray) -> np.ndarray:
+def build_room(dice: Dice, size: np.ndarray) -> np.ndarray:
     room, height, fullness = Place(dice), dice.between(2.3, 3.3), dice.between(0.45, 1)
     for level in (-_WALL / 2, height + _WALL / 2):
         room.add((0, 0, level), (30, 30, _WALL))

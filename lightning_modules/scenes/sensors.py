@@ -26,7 +26,7 @@ class Camera:
         rays = np.c_[np.ones(y.size), y.ravel(), z.ravel()] @ rotation.T
         rays /= np.linalg.norm(rays, axis=1, keepdims=True)
         solids = self._in_view(solids, eye, rotation[:, 0])
-        return _measure(dice, solids, eye, rays, (self.near, self.far), np.full(len(solids), self.noise))
+        return measure(dice, solids, eye, rays, (self.near, self.far), np.full(len(solids), self.noise))
 
     def _in_view(self, solids: np.ndarray, eye: np.ndarray, axis: np.ndarray) -> np.ndarray:
         offsets, reach = solids["centre"] - eye, np.linalg.norm(solids["half"], axis=1)
@@ -48,14 +48,14 @@ class Lidar:
         rays = direction(pan.ravel(), tilt.ravel())
         rays = rays @ Rotation.from_rotvec(dice.rng.normal(0, 0.02, 3)).as_matrix()
         noise = self.noise + self.foliage_noise * (solids["bump_size"] > 0.1)
-        return _measure(dice, solids, eye, rays, (0, self.far), noise)
+        return measure(dice, solids, eye, rays, (0, self.far), noise)
 
 
 def direction(pan: np.ndarray | float, tilt: np.ndarray | float) -> np.ndarray:
     return np.stack([np.cos(pan) * np.cos(tilt), np.sin(pan) * np.cos(tilt), np.sin(tilt)], -1)
 
 
-def _measure(
+def measure(
     dice: Dice,
     solids: np.ndarray,
     eye: np.ndarray,

@@ -17,7 +17,7 @@ _BEAMS = 16, 32, 64, 64
 
 def scan_street(dice: Dice, count: int = 5) -> list[np.ndarray]:
     """Scans of one new street, in the street's frame."""
-    solids, hills = _build_street(dice), Waves(dice, 70, dice.scale(0.1, 2.5))
+    solids, hills = build_street(dice), Waves(dice, 70, dice.scale(0.1, 2.5))
     elevations = dice.between(-0.5, -0.25), dice.between(0.03, 0.4)
     lidar = Lidar(dice.pick(_BEAMS), elevations, dice.between(35, 90), 0.02, foliage_noise=0.25)
     height, sweeps, mixed = dice.between(0.8, 2.2), [], dice.chance(0.4)
@@ -27,7 +27,7 @@ def scan_street(dice: Dice, count: int = 5) -> list[np.ndarray]:
     return [worn(dice, points + hills(points), 8) for points in sweeps]
 
 
-def _build_street(dice: Dice) -> np.ndarray:
+def build_street(dice: Dice) -> np.ndarray:
     street, kerb, built_up = Place(dice), dice.between(4, 16), dice.between(0, 1)
     street.add((0, 0, -1), (400, 400, 2))
     for side in SIDES:

@@ -12,7 +12,7 @@ from o3d_lepard.deformable.field import WarpField
 from o3d_lepard.deformable.fitting import Fit, fit_warp
 from o3d_lepard.deformable.result import DeformableResult
 from o3d_lepard.errors import InputError
-from o3d_lepard.evidence import SLIDING_CONFIDENCE, TRUSTED_ABOVE
+from o3d_lepard.evidence import TRUSTED_ABOVE
 from o3d_lepard.lepard import LepardMatcher
 from o3d_lepard.matched_rows import matched_rows
 from o3d_lepard.matches import PointMatches
@@ -20,7 +20,7 @@ from o3d_lepard.model_file import SHIPPED_DEFORMABLE
 from o3d_lepard.runtime import Device, load_runtime
 from o3d_lepard.sheet import Sheet
 from o3d_lepard.units import unit_trouble
-from o3d_lepard.verdict import SLIDES
+from o3d_lepard.verdict import FEATURELESS_CONFIDENCE, SLIDES
 
 _SURE = "the matches support this warp well"
 _WEAK = "the matches support no warp well; the scans may overlap too little, or show different things"
@@ -62,8 +62,8 @@ def register_deformable(
         confidence, confidences = float(probability(whole, weights)), probability(each, weights)
         reason = _SURE if confidence > TRUSTED_ABOVE else _WEAK
         if any(_is_featureless(sheet) for sheet in (fit.source, fit.target)):
-            confidence, reason = min(confidence, SLIDING_CONFIDENCE), SLIDES
-            confidences = confidences.clip(max=SLIDING_CONFIDENCE)
+            confidence, reason = min(confidence, FEATURELESS_CONFIDENCE), SLIDES
+            confidences = confidences.clip(max=FEATURELESS_CONFIDENCE)
         poses = fit.poses[:, :3] * (1, 1, 1, fit.voxel)
         field = WarpField(fit.source.points * fit.voxel, poses, confidences, centres, fit.voxel)
     else:
