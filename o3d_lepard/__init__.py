@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from o3d_lepard.deformable.result import DeformableResult
     from o3d_lepard.files.clouds import read_cloud
     from o3d_lepard.matches import Matches
+    from o3d_lepard.open3d_results import RegistrationResult
     from o3d_lepard.pipeline import match, register
     from o3d_lepard.plugins.multiway.pipeline import register_many
     from o3d_lepard.plugins.multiway.result import MultiwayResult
-    from o3d_lepard.result import RegistrationResult
 
 __all__ = [
     "CloudError",
@@ -41,7 +41,7 @@ _HOMES = {
     "Matches": "matches",
     "MultiwayResult": "plugins.multiway.result",
     "PreparedCloud": "cloud",
-    "RegistrationResult": "result",
+    "RegistrationResult": "open3d_results",
     "match": "pipeline",
     "prepare": "cloud",
     "read_cloud": "files.clouds",

@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from o3d_lepard.cloud import PreparedCloud
     from o3d_lepard.deformable.result import DeformableResult
     from o3d_lepard.files.columns import Scan
-    from o3d_lepard.result import RegistrationResult
+    from o3d_lepard.result import Registration
 
 _TRAINING_PACKAGES = {"lightning", "numba", "onnx", "onnxscript", "safetensors", "torch", "torchmetrics"}
 
@@ -64,7 +64,7 @@ def demo(
     source, target, truth = demo_pair()
     start = time.perf_counter()
     clouds = prepare(source), prepare(target)
-    result = pipeline.register(*clouds)
+    result = pipeline.find_pose(*clouds)
     seconds, pose = time.perf_counter() - start, result.transformation
     viewing.draw_before_and_after(*clouds, pose, picture)
     print(f"Registered {len(source):,} points to {len(target):,} in {seconds:.2f} s, loading included.")
@@ -108,7 +108,7 @@ def register(
         viewing.check_display()
     guess = pose_file.read_pose(init) if init else None
     moving, clouds = _read_pair(source, target, output, threads)
-    result = pipeline.register(
+    result = pipeline.find_pose(
         *clouds,
         init=guess,
         within=within,
@@ -201,12 +201,12 @@ def _read_pair(
     return moving._replace(coordinate_system=system), cloud.prepare_pair(moving, fixed, threads)
 
 
-def _describe_verdict(result: RegistrationResult | DeformableResult) -> str:
+def _describe_verdict(result: Registration | DeformableResult) -> str:
     verdict = "Trusted" if result.trusted else "NOT TRUSTED"
     return f"{verdict}, with {min(result.confidence, 0.99):.0%} confidence: {result.reason}."
 
 
-def _describe(result: RegistrationResult) -> str:
+def _describe(result: Registration) -> str:
     rows = [
         "".join(f"{value:20.12f}" if abs(value) < 1e5 else f"{value:20.6f}" for value in row)
         for row in result.transformation

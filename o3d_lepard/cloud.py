@@ -1,24 +1,26 @@
 """From whatever the user holds to a prepared cloud."""
 
 import os
+import sys
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
 from copy import copy
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import open3d as o3d
 from numpy.typing import ArrayLike
 
 from o3d_lepard.errors import CloudError
 from o3d_lepard.files import read_scan
-from o3d_lepard.files.clouds import MeshVertices
 from o3d_lepard.files.columns import Scan
 from o3d_lepard.parallel import both
 from o3d_lepard.points import FEWEST_POINTS, LARGEST, MOST_POINTS, as_points, finite_rows, sample_triangles
 from o3d_lepard.surface import Surface
+
+if TYPE_CHECKING:
+    import open3d as o3d
 
 _REMEMBERED = 16
 
@@ -156,22 +158,10 @@ def _read(cloud: CloudLike) -> CloudLike:
 
 
 def _coordinates_and_triangles(cloud: Any) -> tuple[object, np.ndarray | None]:
-    match cloud:
-        case Scan():
-            return cloud.points, cloud.triangles
-        case MeshVertices() if len(cloud.points) == cloud.vertex_count:
-            return np.asarray(cloud.points), cloud.triangles
-        case o3d.t.geometry.PointCloud():
-            return [] if cloud.is_empty() else cloud.point.positions.cpu().numpy(), None
-        case o3d.t.geometry.TriangleMesh():
-            return _coordinates_and_triangles(cloud.to_legacy())
-        case o3d.geometry.PointCloud():
-            return np.asarray(cloud.points), None
-        case o3d.geometry.TriangleMesh():
-            triangles = np.asarray(cloud.triangles)
-            if len(triangles) and not 0 <= triangles.min() <= triangles.max() < len(cloud.vertices):
-                raise CloudError("its triangles name vertices that it does not have")
-            return np.asarray(cloud.vertices), triangles if len(triangles) else None
-        case o3d.core.Tensor():
-            return cloud.cpu().numpy(), None
-    return cloud, None
+    if isinstance(cloud, Scan):
+        return cloud.points, cloud.triangles
+    if "open3d" not in sys.modules:  # so this is not one of its types, and it is slow to load
+        return cloud, None
+    from o3d_lepard.files.clouds import coordinates_and_triangles
+
+    return coordinates_and_triangles(cloud)

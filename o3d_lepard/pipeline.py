@@ -1,10 +1,11 @@
 """From two clouds to a pose, or to matches."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 from numpy.typing import ArrayLike
 
 from o3d_lepard.cloud import CloudLike, PreparedCloud, prepare_pair
-from o3d_lepard.deformable.pipeline import register_deformable
 from o3d_lepard.errors import InputError, check_distance
 from o3d_lepard.estimators import Estimator, EstimatorLike, PointDSC, Spectral, load_estimator
 from o3d_lepard.guess import Guess
@@ -16,11 +17,14 @@ from o3d_lepard.parallel import usable_cores
 from o3d_lepard.poses import uncentred
 from o3d_lepard.published_lepard import PublishedLepardMatcher
 from o3d_lepard.refinement import default_distance, refine_pose
-from o3d_lepard.result import RegistrationResult
+from o3d_lepard.result import Registration
 from o3d_lepard.runtime import Device, check_hardware
 from o3d_lepard.search import ROUNDS, Effort, PoseSearch
 from o3d_lepard.units import unit_trouble
 from o3d_lepard.verdict import Verdict, explain_doubt
+
+if TYPE_CHECKING:
+    from o3d_lepard.open3d_results import RegistrationResult
 
 _LEAST_MATCH_CONFIDENCE = 0.05
 _ON_A_DEVICE = LepardMatcher, PublishedLepardMatcher, PointDSC, Spectral
@@ -60,7 +64,27 @@ def register(
         InputError: A cloud, an argument or the model cannot be used. A pair that merely does not fit
             comes back with `trusted=False`.
     """
-    distance = None if max_correspondence_distance is None else check_distance(max_correspondence_distance)
+    from o3d_lepard.open3d_results import RegistrationResult
+
+    settings = max_correspondence_distance, refine, effort, matcher, estimator, device, threads
+    return RegistrationResult.of(find_pose(source, target, init, within, *settings))
+
+
+def find_pose(
+    source: CloudLike,
+    target: CloudLike,
+    init: ArrayLike | None = None,
+    within: tuple[float, float] | None = None,
+    distance: float | None = None,
+    refine: bool = True,
+    effort: Effort = "auto",
+    matcher: MatcherLike = "lepard",
+    estimator: EstimatorLike = "auto",
+    device: Device = "auto",
+    threads: int | None = None,
+) -> Registration:
+    """`register`, without Open3D's result type."""
+    distance = None if distance is None else check_distance(distance)
     if effort not in tuple(ROUNDS):
         raise InputError(f"effort must be one of {', '.join(ROUNDS)}, not {effort!r}")
     guess = Guess.checked(init, within)
@@ -91,7 +115,7 @@ def register(
             poses[0] = refined
     pose, *rivals = [uncentred(own, here, there) for own in poses] or [guess.pose]
     graphs = [part for part in (chosen, *estimators) if isinstance(part, _ON_A_DEVICE)]
-    return RegistrationResult(
+    return Registration(
         pose,
         verdict,
         rivals,
@@ -118,6 +142,8 @@ def match(
     `deformable` they are those of `register_deformable`, and lean towards its warp.
     """
     if deformable:
+        from o3d_lepard.deformable.pipeline import register_deformable
+
         return register_deformable(source, target, matcher=matcher, device=device, threads=threads).matches  # type: ignore[arg-type]
     check_hardware(device, threads)
     chosen, threads = load_matcher(matcher, device, threads), threads or usable_cores()

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import open3d as o3d
 from numpy.typing import ArrayLike
 from PIL import Image, ImageDraw, ImageFont
 from scipy.spatial.transform import Rotation
@@ -71,6 +70,8 @@ def save_panels(panels: Mapping[str, Image.Image], legend: Mapping[str, Iterable
 
 def show(source: PreparedCloud, target: PreparedCloud, pose: np.ndarray) -> None:
     """Returns when the window is closed."""
+    import open3d as o3d
+
     viewer = o3d.visualization.Visualizer()
     if not viewer.create_window("o3d-lepard: source (orange) on target (blue)"):
         raise InputError("Open3D cannot open a window on this display; --picture out.png works without")

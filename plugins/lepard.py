@@ -1,8 +1,8 @@
 """Lepard in place of Open3D's thinning, normals, FPFH and RANSAC."""
 
 from o3d_lepard.cloud import CloudLike
+from o3d_lepard.open3d_results import RegistrationResult
 from o3d_lepard.pipeline import register
-from o3d_lepard.result import RegistrationResult
 
 
 def registration_lepard(

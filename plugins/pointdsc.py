@@ -16,9 +16,10 @@ from o3d_lepard.estimators import EstimatorLike, PointDSC, load_estimator
 from o3d_lepard.evidence import inlier_probabilities
 from o3d_lepard.files.clouds import read_cloud
 from o3d_lepard.matches import PointMatches, checked_pairs
+from o3d_lepard.open3d_results import MatchResult
 from o3d_lepard.plugins.descriptors import match_descriptors
 from o3d_lepard.points import finite_rows
-from o3d_lepard.result import MatchResult
+from o3d_lepard.result import ScoredPose
 from o3d_lepard.runtime import Device
 from o3d_lepard.selection import likely_poses
 
@@ -75,7 +76,9 @@ def registration_pointdsc_based_on_correspondence(
         if pose is not None:
             misses = np.sqrt(matches.squared_misses(pose)) / distance
             probabilities[usable] = inlier_probabilities(misses, estimate.probabilities)
-    result = MatchResult(pose, clouds, distance, pointdsc.runtime.device, pointdsc.runtime.threads)
+    result = MatchResult.of(
+        ScoredPose(pose, clouds, distance, pointdsc.runtime.device, pointdsc.runtime.threads)
+    )
     result.matches, result.inlier_probabilities = pairs, probabilities
     return result
 

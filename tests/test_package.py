@@ -54,3 +54,9 @@ def test_the_manuals_python_runs(page, room, tmp_path, monkeypatch):
     for block in re.findall(r"```python\n(.*?)```", (ROOT / page).read_text(), re.DOTALL):
         exec(block, names)
     assert gap(source, names["result"].transformation, truth) < 0.01
+
+
+def test_the_command_registers_without_loading_open3d(tmp_path):
+    command = [sys.executable, "-X", "importtime", "-m", "o3d_lepard", "demo"]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True, cwd=tmp_path).stderr
+    assert ("onnxruntime" in imports, "open3d" in imports) == (True, False)

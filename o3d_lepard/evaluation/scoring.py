@@ -12,10 +12,10 @@ from o3d_lepard.cloud import prepare_as
 from o3d_lepard.evaluation.known_pairs import KnownPair, load_pair
 from o3d_lepard.evaluation.measures import BENCHMARK_RMSE, benchmark_rmse
 from o3d_lepard.evaluation.peers import open3d_ransac
+from o3d_lepard.open3d_results import RegistrationResult
 from o3d_lepard.pipeline import register
 from o3d_lepard.points import finite_rows
 from o3d_lepard.poses import make_pose, move, random_rotation, rotation_error, shift_error
-from o3d_lepard.result import RegistrationResult
 from o3d_lepard.surface import shared_voxels
 
 _BENCHMARK_VOXEL = 0.05

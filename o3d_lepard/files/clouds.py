@@ -1,11 +1,13 @@
-"""Files as Open3D clouds. The rest of this package works without Open3D, as training must."""
+"""Files as Open3D clouds, and Open3D's types as arrays."""
 
 import os
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import open3d as o3d
 
+from o3d_lepard.errors import CloudError
 from o3d_lepard.files import read_scan
 from o3d_lepard.files.columns import COLOURS, NORMALS, full_colour, stacked
 
@@ -31,3 +33,24 @@ def read_cloud(path: str | os.PathLike[str]) -> o3d.geometry.PointCloud:
     if scan.has(COLOURS):
         cloud.colors = o3d.utility.Vector3dVector(stacked(columns, COLOURS) / full_colour(columns))
     return cloud
+
+
+def coordinates_and_triangles(cloud: Any) -> tuple[object, np.ndarray | None]:
+    """Of any of Open3D's types. Others come back as they are."""
+    match cloud:
+        case MeshVertices() if len(cloud.points) == cloud.vertex_count:
+            return np.asarray(cloud.points), cloud.triangles
+        case o3d.t.geometry.PointCloud():
+            return [] if cloud.is_empty() else cloud.point.positions.cpu().numpy(), None
+        case o3d.t.geometry.TriangleMesh():
+            return coordinates_and_triangles(cloud.to_legacy())
+        case o3d.geometry.PointCloud():
+            return np.asarray(cloud.points), None
+        case o3d.geometry.TriangleMesh():
+            triangles = np.asarray(cloud.triangles)
+            if len(triangles) and not 0 <= triangles.min() <= triangles.max() < len(cloud.vertices):
+                raise CloudError("its triangles name vertices that it does not have")
+            return np.asarray(cloud.vertices), triangles if len(triangles) else None
+        case o3d.core.Tensor():
+            return cloud.cpu().numpy(), None
+    return cloud, None

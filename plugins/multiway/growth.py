@@ -37,7 +37,9 @@ class Growth:
         known = self._overlapping(rough, _ROUGH_PARTNERS) if rough else []
         tasks = [Task("look", a, b, np.linalg.inv(rough[b]) @ rough[a]) for a, b in known]
         tasks += [Task("look", index, index + 1) for index in scans[:-1]]
-        tasks += [Task("look", *sorted((a, b))) for a in scans for b in self._likeliest(a, scans)[:_PARTNERS]]
+        tasks += [
+            Task("look", min(a, b), max(a, b)) for a in scans for b in self._likeliest(a, scans)[:_PARTNERS]
+        ]
         model = self._extended(tasks, "Matching")
         for work, count in _RESCUES:
             if len(model.groups) > 1:

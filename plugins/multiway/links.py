@@ -69,7 +69,7 @@ class _FirstLook(LepardMatcher):
     def voxels(self, source: PreparedCloud, target: PreparedCloud, share: float) -> VoxelSizes:
         return self.setting.first_voxels if share == FIRST_SHARE else self.setting.voxels
 
-    def encode(self, *_: object) -> tuple[Tensors, ...]:  # type: ignore[override]
+    def encode(self, *_: object) -> tuple[Tensors, ...]:
         return self.encodings
 
 

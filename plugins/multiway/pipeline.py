@@ -83,7 +83,7 @@ def register_many(
     )
     poses: Poses = {}
     for group in groups:
-        still = reference if reference in group else min(group)
+        still = reference if reference is not None and reference in group else min(group)
         into_frame = make_pose(shift=centres[still]) @ np.linalg.inv(group[still])
         poses |= {index: into_frame @ pose for index, pose in group.items()} | {
             still: make_pose(shift=centres[still])

@@ -57,7 +57,8 @@ class Runner:
     def run(self, tasks: Sequence[Task], title: str) -> list[Link]:
         keys = [self._key(task) for task in tasks]
         new = {key: task for key, task in zip(keys, tasks, strict=True) if self._stored(key) is None}
-        sources, targets = ([self.pieces[task[side]] for task in new.values()] for side in (1, 2))  # type: ignore[call-overload]
+        sources = [self.pieces[task.source] for task in new.values()]
+        targets = [self.pieces[task.target] for task in new.values()]
         # Not every executor's own map can hold tasks back.
         found = Executor.map(
             self.executor,
