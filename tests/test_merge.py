@@ -88,10 +88,10 @@ def test_one_confident_wrong_edge_does_not_fold_the_model(rng):
     probes = rng.normal(0, 1, (48, 3))
 
     def link(a, b, as_if, confidence):
-        return Link(a, b, np.linalg.inv(true[as_if]) @ true[a], confidence, probes, 500, 0.1)
+        return Link(a, b, np.linalg.inv(true[as_if]) @ true[a], confidence, probes, 500)
 
     links = [link(a, b, b, 0.95) for a in range(12) for b in range(a + 1, min(a + 3, 12))]
-    (group,), kept = assemble(12, [link(1, 10, 2, 1.0), *links], 0.3, lambda *_: False)
+    (group,), kept = assemble(12, [link(1, 10, 2, 1.0), *links], 0.3, lambda *_: 0)
     assert worst_gap([probes] * 12, list(group.values()), true) < 1e-3
     assert (1, 10) not in [own[:2] for own in kept]
 

@@ -19,12 +19,14 @@ _LEAST_CONFIDENCE = 0.02
 _SUREST = 0.999
 _TRIANGLE = 0.7  # the evidence that a closed triangle adds to a link, and a broken one takes away
 _MOST_TRIANGLES = 4
-_ENOUGH = -np.log(1 - TRUSTED_ABOVE)
+JOINING_CONFIDENCE = 0.9
+_ENOUGH = -np.log(1 - JOINING_CONFIDENCE)
+_BEYOND_DOUBT = 11.0  # as from two links of 99.6%
 # In coarse voxels: the gap that a cycle may leave, how that grows with its length, and its limit.
 _TOLERANCE, _DRIFT, _MOST_DRIFT = 1.0, 0.08, 8.0
 
-# Whether two groups, in one frame, leave their surfaces at odds.
-type Clash = Callable[[Poses, Poses], bool]
+# The evidence against two groups' poses in one frame, which rest on those links.
+type Doubt = Callable[[Poses, Poses, list[Link]], float]
 
 
 class Assembly(NamedTuple):
@@ -32,10 +34,10 @@ class Assembly(NamedTuple):
     links: list[Link]  # those that agree with them
 
 
-def assemble(scans: int, links: Sequence[Link], voxel: float, clash: Clash) -> Assembly:
+def assemble(scans: int, links: Sequence[Link], voxel: float, doubt: Doubt) -> Assembly:
     links = [link for link in links if link.confidence > _LEAST_CONFIDENCE]
     joining = _Joining(scans, links, _evidence(links, voxel), voxel)
-    joining.join_all(clash)
+    joining.join_all(doubt)
     groups = [dict(sorted(group.items())) for group in joining.groups.values()]
     kept = _closing_cycles(scans, links, joining, voxel)
     return Assembly(
@@ -85,18 +87,15 @@ class _Joining:
         for index in range(scans):
             self._offer(index)
 
-    def join_all(self, clash: Clash) -> None:
+    def join_all(self, doubt: Doubt) -> None:
         while self._offers:
-            _, own, other, agreeing = heappop(self._offers)
+            negated_lead, own, other, agreeing = heappop(self._offers)
             if own not in self.groups or other not in self.groups:
                 continue
             motion = self._motion(agreeing[0], own)
             moved = {index: motion @ pose for index, pose in self.groups[own].items()}
-            # No cycle vouches for links that all start at one scan and end at another.
-            is_bridge = len({frozenset(self._links[number][:2]) for number in agreeing}) < 3
-            if not (
-                is_bridge and len(moved) + len(self.groups[other]) > 2 and clash(moved, self.groups[other])
-            ):
+            lead, links = -negated_lead, [self._links[number] for number in agreeing]
+            if lead > _BEYOND_DOUBT or lead - doubt(moved, self.groups[other], links) > _ENOUGH:
                 self.used.update(agreeing)
                 self._join(own, other, moved)
 

@@ -5,12 +5,8 @@ from itertools import islice
 
 import numpy as np
 
-from o3d_lepard.candidates import Candidates
-from o3d_lepard.contact import measure_contact
-from o3d_lepard.evidence import TRUSTED_ABOVE, Contact
-from o3d_lepard.icp import polish_pose
 from o3d_lepard.plugins.multiway import partners
-from o3d_lepard.plugins.multiway.assembly import Assembly, assemble, link_gap
+from o3d_lepard.plugins.multiway.assembly import JOINING_CONFIDENCE, Assembly, assemble, link_gap
 from o3d_lepard.plugins.multiway.links import Link, Task, Work
 from o3d_lepard.plugins.multiway.pose_graph import Poses, optimised
 from o3d_lepard.plugins.multiway.store import Runner
@@ -21,8 +17,11 @@ _RESCUES: tuple[tuple[Work, int], ...] = ("look", 12), ("search", 2), ("look", 2
 _ROUGH_PARTNERS = 4
 _REFINED_PARTNERS = 5
 _LEAST_OVERLAP = 0.15
-_CHECKED_PAIRS = 8
-_CLASH = 3.0  # times the misfit of a usual link
+_CHECKED_PAIRS, _MOST_CHECKS = 5, 6
+_SURE = 0.995  # below it, one look may have overlooked a rival
+_TELLING_OVERLAP = 0.3
+_AGREEING = 2.0  # in coarse voxels
+_REFUTATION = 1.4  # a look misses about one such pair in four
 
 
 class Growth:
@@ -31,6 +30,7 @@ class Growth:
         self._likeness = partners.likeness(self._pieces)
         self._links: dict[tuple[int, int], Link] = {}
         self._tried: set[tuple[Work, int, int]] = set()
+        self._wanted: list[Task] = []
 
     def grow(self, rough: Poses) -> Assembly:
         scans = range(len(self._pieces))
@@ -47,13 +47,19 @@ class Growth:
         return self._refined(model)
 
     def _extended(self, tasks: Iterable[Task], title: str) -> Assembly:
-        new = []
-        for task in tasks:
-            if task[:3] not in self._tried:
-                self._tried.add(task[:3])
-                new.append(task)
-        self._links |= {link[:2]: link for link in self._runner.run(new, title)}
-        return assemble(len(self._pieces), list(self._links.values()), self._voxel, self._clash)
+        """Goes on with the pairs that would confirm or refute the weaker joins."""
+        self._wanted = list(tasks)
+        for _ in range(_MOST_CHECKS):
+            new = {task[:3]: task for task in reversed(self._wanted) if task[:3] not in self._tried}
+            self._tried |= new.keys()
+            self._wanted = []
+            self._tried |= {("look", *key[1:]) for key in new}  # no look may replace a search's link
+            ordered = sorted(new.values(), key=lambda task: task.work == "search")
+            self._links |= {link[:2]: link for link in self._runner.run(ordered, title)}
+            model = assemble(len(self._pieces), list(self._links.values()), self._voxel, self._doubt)
+            if not self._wanted:
+                break
+        return model
 
     def _likeliest(self, index: int, others: Iterable[int]) -> list[int]:
         return sorted(
@@ -82,22 +88,27 @@ class Growth:
             pairs |= {(min(index, other), max(index, other)) for other in _largest(shares, count)}
         return sorted(pairs)
 
-    def _clash(self, own: Poses, other: Poses) -> bool:
-        """Compares how their surfaces meet with how those of this job's trusted links do."""
-        shares = partners.overlaps(self._pieces, own | other, self._voxel)
-        pairs = {
-            (a, b): max(share, shares[b].get(a, 0))
-            for a in own
+    def _doubt(self, own: Poses, other: Poses, links: list[Link]) -> float:
+        """Scans that a join lays well over each other should match that way. Notes those still to try."""
+        poses, surest = own | other, max(links, key=lambda link: link.confidence)
+        if surest.confidence < _SURE and ("search", *surest[:2]) not in self._tried:
+            self._wanted.append(Task("search", surest.source, surest.target))
+        if surest.confidence < JOINING_CONFIDENCE:  # scans that share a surface make the same mistakes
+            return np.inf
+        shares = partners.overlaps(self._pieces, poses, self._voxel, own if len(own) < len(other) else other)
+        across = {
+            (min(a, b), max(a, b)): share
+            for a in shares
             for b, share in shares[a].items()
-            if b in other
+            if (a in own) != (b in own) and share > _TELLING_OVERLAP
         }
-        contacts, fine = [np.zeros(len(Contact._fields))], self._runner.setting.voxels[0]
-        for a, b in _largest(pairs, _CHECKED_PAIRS):
-            sheets = Candidates(self._pieces[a].cloud, self._pieces[b].cloud, fine, self._voxel).sheets
-            pose = polish_pose(*sheets, np.linalg.inv(other[b]) @ own[a], self._voxel)
-            contacts.append(np.array(measure_contact(*sheets, pose)))
-        usual = [link.misfit for link in self._links.values() if link.confidence > TRUSTED_ABOVE]
-        return bool(usual and Contact(*np.sum(contacts, 0)).misfit > _CLASH * np.median(usual) + 0.05)
+        refuting = 0
+        for pair in _largest(across, _CHECKED_PAIRS):
+            if ("look", *pair) not in self._tried:
+                self._wanted.append(Task("look", *pair))
+            elif pair not in self._links or link_gap(self._links[pair], poses) > _AGREEING * self._voxel:
+                refuting += 1
+        return _REFUTATION * refuting
 
     def _refined(self, model: Assembly) -> Assembly:
         """By ICP between the scans that the model says overlap most."""

@@ -11,7 +11,6 @@ import numpy as np
 
 from o3d_lepard.candidates import Candidates
 from o3d_lepard.cloud import PreparedCloud
-from o3d_lepard.contact import measure_contact
 from o3d_lepard.guess import Guess
 from o3d_lepard.icp import polish_pose
 from o3d_lepard.lepard import LepardMatcher
@@ -27,6 +26,7 @@ from o3d_lepard.surface import VoxelSizes
 
 type Work = Literal["look", "search", "refine"]
 
+_SEARCH = Round((0.35, 0.7, 1.0), 12), Round((), 6)
 _PROBES = 48
 _FEWEST_SHARED = 12  # points of a sheet
 _RESIDENT = 128  # scans in each process
@@ -53,7 +53,6 @@ class Link(NamedTuple):
     confidence: float
     probes: np.ndarray  # source points in the overlap
     shared: float  # how many points of a sheet they stand for
-    misfit: float  # the points that cross or hover, for each that lies flush
 
 
 @dataclass(frozen=True)
@@ -81,12 +80,9 @@ def find_link(setting: Setting, task: Task, source: Piece, target: Piece) -> Lin
         assert task.guess is not None
         pose, confidence = polish_pose(*pair.sheets, task.guess, coarse), 1.0
         pose = refine_pose(source.cloud, target.cloud, pose, fine, default_distance(fine))
-        contact = measure_contact(*pair.sheets, pose)
     else:
-        lepard, schedule = (
-            LepardMatcher(load_runtime(setting.model, setting.device, 1, "lepard")),
-            ROUNDS["auto"],
-        )
+        lepard = LepardMatcher(load_runtime(setting.model, setting.device, 1, "lepard"))
+        schedule = ROUNDS["fast"] if task.work == "look" else _SEARCH
         if task.work == "look" and source.is_typical and target.is_typical:
             lepard = _FirstLook(lepard.runtime, setting, (source.encoding, target.encoding))
             schedule = (Round((FIRST_SHARE,), 2),)
@@ -94,17 +90,15 @@ def find_link(setting: Setting, task: Task, source: Piece, target: Piece) -> Lin
         arrival[:3, 3] = source.cloud.surface.centre - target.cloud.surface.centre
         estimators = load_estimators("auto", lepard, setting.device, 1)
         search = PoseSearch(lepard, estimators, source.cloud, target.cloud, 1, Guess(arrival, task.guess))
-        verdicts = [verdict for _, verdict in search.rounds(schedule)]
+        verdicts = [verdict for _, verdict in search.rounds(schedule, to_the_end=True)]
         if not verdicts or (best := verdicts[-1].candidate) is None:
             return None
-        pose, confidence, contact = best.pose, verdicts[-1].confidence, best.contact
+        pose, confidence = best.pose, verdicts[-1].confidence
     own, other = pair.sheets
     shared = own.points[other.nearest(move(own.points, pose), other.spacing)[0]]
     if len(shared) < _FEWEST_SHARED:
         return None
-    return Link(
-        task.source, task.target, pose, confidence, every_nth(shared, _PROBES), len(shared), contact.misfit
-    )
+    return Link(task.source, task.target, pose, confidence, every_nth(shared, _PROBES), len(shared))
 
 
 @lru_cache(maxsize=_RESIDENT)

@@ -1,6 +1,6 @@
 """Which scans are worth trying together: by their pooled features, and by where a model puts them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 
 import numpy as np
 from scipy.cluster.vq import kmeans2, vq
@@ -37,14 +37,19 @@ def likeness(pieces: Sequence[Piece]) -> np.ndarray:
 
 
 def overlaps(
-    pieces: Sequence[Piece], poses: Mapping[int, np.ndarray], voxel: float
+    pieces: Sequence[Piece],
+    poses: Mapping[int, np.ndarray],
+    voxel: float,
+    asked: Container[int] | None = None,
 ) -> dict[int, dict[int, float]]:
-    """For each posed scan, the share of it that each other one covers. `poses` move the centred surfaces."""
+    """For each posed or `asked` scan, the share of it that each other one covers."""
     indices = list(poses)
     spots = [move(pieces[index].spots(voxel), poses[index]) for index in indices]
     owners = np.repeat([*indices, -1], [*map(len, spots), 1])
     tree, found = KDTree(np.concatenate(spots), balanced_tree=False), {}
     for index, own in zip(indices, spots, strict=True):
+        if asked is not None and index not in asked:
+            continue
         probes = every_nth(own, _PROBES)
         around = np.sort(owners[tree.query(probes, _NEIGHBOURS, distance_upper_bound=0.8 * voxel)[1]], axis=1)
         others, counts = np.unique(around[np.diff(around, axis=1, prepend=-1) > 0], return_counts=True)

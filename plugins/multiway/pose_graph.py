@@ -23,7 +23,7 @@ def build_pose_graph(
         graph.nodes.append(
             registration.PoseGraphNode(rescale(uncentred(pose, centres[index], np.zeros(3)), 1 / unit))
         )
-    for source, target, pose, confidence, probes, shared, _ in links:
+    for source, target, pose, confidence, probes, shared in links:
         if source in nodes and target in nodes:
             pose = rescale(uncentred(pose, centres[source], centres[target]), 1 / unit)
             information = information_matrix((probes + centres[source]) / unit) * shared / len(probes)

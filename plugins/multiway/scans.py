@@ -19,7 +19,7 @@ from o3d_lepard.surface import VoxelSizes
 
 FIRST_SHARE = 0.5  # of the point budgets, for the look that all pairs get
 _TYPICAL = 0.6  # the quantile of the scans' voxel sizes that all share
-_MOST_MISFIT = 2.0  # between a scan's own voxel size and the shared one
+_MISFITS = 1 / 3.5, 2.0  # the limits of a scan's own voxel size, over the shared one
 _MOST_NAMED = 5
 _KEPT = "coarse", "coarse_surfels", "coarse_features"
 
@@ -70,7 +70,7 @@ def encoded(pieces: Sequence[Piece], lepard: LepardMatcher, threads: int) -> lis
 
     def encode(piece: Piece) -> Piece:
         own = common_voxels([piece], FIRST_SHARE)
-        is_typical = 1 / _MOST_MISFIT < own[-1] / shared[-1] < _MOST_MISFIT
+        is_typical = _MISFITS[0] < own[-1] / shared[-1] < _MISFITS[1]
         found = lepard.encode_one(piece.cloud, shared if is_typical else own, 0)
         return replace(piece, encoding={name: found[name] for name in _KEPT}, is_typical=is_typical)
 
