@@ -87,7 +87,8 @@ def merge(
         pose_file.write_trajectory(found, len(files), poses)
     if graph and found:
         with replacing(graph) as draft:
-            if not o3d.io.write_pose_graph(draft, result.pose_graph):
+            o3d.io.write_pose_graph(draft, result.pose_graph)  # it reports no failure
+            if len(o3d.io.read_pose_graph(draft).nodes) != len(found):
                 raise InputError(f"Open3D cannot write {graph}")
     if picture and found:
         draw_model(result, picture)

@@ -21,7 +21,7 @@ VOXEL = 0.1
 
 
 def batched(array):
-    return torch.tensor(array, dtype=torch.float32)[None]
+    return torch.tensor(np.array(array), dtype=torch.float32)[None]
 
 
 def thinned(points, capacity=3520):

@@ -17,6 +17,7 @@ _MATCH_SCALES = 1.5, 1.0, 0.7  # one step each; a match that misses by more lose
 _SURFACE_REACHES = 0.8, 0.6, 0.4, 0.3
 _STIFFNESS = 0.5
 _TEARING = 0.5  # an edge that is strained by more gives way, as between limbs that touched
+_TWIST = 0.05
 _SURFACE_PULL = 3.0
 _SURFACE_POINTS = 1400
 _ALIKE_NORMALS = 0.7
@@ -88,6 +89,15 @@ def _rigidity_term(graph: DeformationGraph, poses: np.ndarray) -> _Term:
     return _Term(strains * weights[:, None], derivatives * weights[:, None, None, None], graph.edges)
 
 
+def _twist_term(graph: DeformationGraph, poses: np.ndarray) -> _Term:
+    """A loose part hangs on one edge, about which it would be free to spin."""
+    edges = graph.edges[graph.stiffness <= graph.stiffness.min(initial=1)]
+    turns = poses[edges[:, 0], :3, :3] @ poses[edges[:, 1], :3, :3].mT
+    twists = (turns - turns.mT)[:, [2, 0, 1], [1, 2, 0]] / 2
+    derivatives = np.broadcast_to([np.eye(3, 6), -np.eye(3, 6)], (len(edges), 2, 3, 6))
+    return _Term(_TWIST * twists, _TWIST * derivatives, edges)
+
+
 def _warped(
     graph: DeformationGraph, poses: np.ndarray, points: np.ndarray, anchors: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -110,7 +120,7 @@ def _by_motion(levers: np.ndarray) -> np.ndarray:
 def _step(graph: DeformationGraph, poses: np.ndarray, *terms: _Term) -> np.ndarray:
     size = 6 * len(poses)
     normal, gradient = _DAMPING * sparse.eye_array(size).tobsr((6, 6)), np.zeros(size)
-    for residuals, derivatives, nodes in (_rigidity_term(graph, poses), *terms):
+    for residuals, derivatives, nodes in (_rigidity_term(graph, poses), _twist_term(graph, poses), *terms):
         starts = np.arange(len(nodes) + 1) * nodes.shape[1]
         blocks = derivatives.reshape(-1, *derivatives.shape[2:])
         if len(blocks):

@@ -36,7 +36,7 @@ class Assembly(NamedTuple):
 
 def assemble(scans: int, links: Sequence[Link], voxel: float, doubt: Doubt) -> Assembly:
     links = [link for link in links if link.confidence > _LEAST_CONFIDENCE]
-    joining = _Joining(scans, links, _evidence(links, voxel), voxel)
+    joining = _Joining(scans, links, *_evidence(links, voxel), voxel)
     joining.join_all(doubt)
     groups = [dict(sorted(group.items())) for group in joining.groups.values()]
     kept = _closing_cycles(scans, links, joining, voxel)
@@ -49,8 +49,8 @@ def link_gap(link: Link, poses: Poses) -> float:
     return float(rms_gap(link.probes, poses[link.source], poses[link.target] @ link.pose))
 
 
-def _evidence(links: Sequence[Link], voxel: float) -> np.ndarray:
-    """Each link's own, as a logarithm, and that of the triangles which it forms with likely ones."""
+def _evidence(links: Sequence[Link], voxel: float) -> tuple[np.ndarray, np.ndarray]:
+    """Each link's, as a logarithm, with that of the triangles it forms with likely ones; and if any close."""
     onward: dict[int, dict[int, np.ndarray]] = defaultdict(dict)
     for link in sorted(links, key=lambda own: own.confidence):
         if link.confidence > 0.5:
@@ -58,38 +58,41 @@ def _evidence(links: Sequence[Link], voxel: float) -> np.ndarray:
                 link.pose,
                 np.linalg.inv(link.pose),
             )
-    evidence = []
+    evidence, closes = [], []
     for source, target, pose, confidence, probes, *_ in links:
         detours = [
             onward[k][target] @ onward[source][k] for k in onward[source].keys() & onward[target].keys()
         ]
         closed = int(np.sum(rms_gap(probes, np.reshape(detours, (-1, 4, 4)), pose) < _TOLERANCE * voxel))
+        closes.append(closed > 0)
         own = -np.log(1 - min(confidence, _SUREST))
         # A wrong link breaks all its triangles, and a right one only those that hold a wrong one.
         evidence.append(
             own + _TRIANGLE * min(closed, _MOST_TRIANGLES) if closed else own / (1 + len(detours)) ** 0.5
         )
-    return np.array(evidence)
+    return np.array(evidence), np.array(closes, bool)
 
 
 class _Joining:
-    def __init__(self, scans: int, links: Sequence[Link], evidence: np.ndarray, voxel: float) -> None:
+    def __init__(
+        self, scans: int, links: Sequence[Link], evidence: np.ndarray, closes: np.ndarray, voxel: float
+    ) -> None:
         self.groups: dict[int, Poses] = {index: {index: np.eye(4)} for index in range(scans)}
         self.home, self.used = list(range(scans)), set[int]()
-        self._links, self._evidence, self._voxel = links, evidence, voxel
+        self._links, self._evidence, self._closes, self._voxel = links, evidence, closes, voxel
         self._between: dict[int, dict[int, list[int]]] = {index: {} for index in range(scans)}
         for number, link in enumerate(links):
             shared = self._between[link.source].setdefault(link.target, [])
             self._between[link.target][link.source] = shared
             shared.append(number)
         self._names = count(scans)
-        self._offers: list[tuple[float, int, int, list[int]]] = []
+        self._offers: list[tuple[bool, float, int, int, list[int]]] = []
         for index in range(scans):
             self._offer(index)
 
     def join_all(self, doubt: Doubt) -> None:
         while self._offers:
-            negated_lead, own, other, agreeing = heappop(self._offers)
+            _, negated_lead, own, other, agreeing = heappop(self._offers)
             if own not in self.groups or other not in self.groups:
                 continue
             motion = self._motion(agreeing[0], own)
@@ -131,7 +134,9 @@ class _Joining:
             lead = support[best] - support[~agree[:, best]].max(initial=0) * 0.8
             if lead > _ENOUGH:
                 agreeing = [numbers[best], *np.compress(agree[:, best], numbers).tolist()]
-                heappush(self._offers, (-lead, own, other, agreeing))
+                # However confident, a link that no cycle vouches for waits until the others have spoken.
+                is_alone = len(set(agreeing)) == 1 and not self._closes[agreeing[0]]
+                heappush(self._offers, (is_alone, -lead, own, other, agreeing))
 
     def _motion(self, number: int, own: int) -> np.ndarray:
         """From the group `own` into the one at the link's other end."""
