@@ -10,7 +10,6 @@ from o3d_lepard.exports.standalone.icp import make_poses
 from o3d_lepard.exports.standalone.preparation import even_rows, finite_rows, median
 from o3d_lepard.exports.standalone.thinning import GOLDEN, Cloud, nearest
 from o3d_lepard.lightning_modules.networks.estimation import squared_residuals
-from o3d_lepard.lightning_modules.networks.geometry import take
 from o3d_lepard.lightning_modules.networks.narrow_pointdsc import NarrowPointDSC
 from o3d_lepard.lightning_modules.networks.spectral import Estimate, estimate_narrow, refine_on_matches
 from o3d_lepard.matches import NEIGHBOURS, MatchGraph
@@ -56,7 +55,7 @@ class Estimation(nn.Module):
         rows = (valid.float() + spread).topk(SEEN_MATCHES).indices
         off = (1 + spread)[:, None] * (5 * _FARTHEST * torch.tensor([1.0, 0, 0, 0, 9, 0]))
         ends = torch.where(valid[..., None], scaled, off)
-        own, other = take(ends, rows).chunk(2, -1)
+        own, other = ends.gather(1, rows[..., None].expand(-1, -1, 6)).chunk(2, -1)
         poses, seen = ranked_poses(self.pointdsc, own, other, valid.float().gather(1, rows))
         own, other = ends.chunk(2, -1)
         pose = refine_on_matches(own, other, poses[:, :1], 1.0, _REFITS)
