@@ -10,7 +10,7 @@ import numpy as np
 
 from o3d_lepard.errors import ModelError
 
-TRUSTED_ABOVE = 0.85  # above it, over 98% of generated poses are right
+TRUSTED_ABOVE = 0.8  # above it, about 98% of generated poses are right
 SLIDING_CONFIDENCE = 0.5  # at most, where the overlap has no grip: its outline places it about half the time
 _BLUR = 0.08  # of a residual, in inlier distances, through the pose's own error
 _WITNESSES = 5
