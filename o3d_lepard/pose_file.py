@@ -55,7 +55,7 @@ def read_log(path: Path, size: int) -> dict[tuple[int, int], np.ndarray]:
 def read_trajectory(path: Path) -> np.ndarray:
     """N x 4 x 4, from a .log, or from rows of 12 or 16 numbers (KITTI), or of 8 (TUM)."""
     if path.suffix.lower() == ".log":
-        return np.array(list(read_log(path, 4).values()))
+        return np.array([pose for _, pose in sorted(read_log(path, 4).items(), key=lambda item: item[0])])
     try:
         rows = read_table(path).values
         if rows.shape[1] == 8:  # a time, a shift and a quaternion
