@@ -55,28 +55,35 @@ def merge(
         viewing.check_picture_output(picture)
     names = [path.name for path in files]
     if reference and Path(reference).name not in names:
-        raise InputError(f"the reference {reference} is not one of the scans in {folder}")
+        raise InputError(
+            f"the reference {reference} is not the name of a scan in {folder}, such as {names[0]}"
+        )
     still = names.index(Path(reference).name) if reference else None
     passing = outputs[0].with_name(f".{outputs[0].name}.progress") if outputs and not progress_file else None
     result = register_many(
         files,
         still,
-        init=list(pose_file.read_trajectory(init)) if init else None,
+        init=pose_file.read_rough_poses(init, len(files)) if init else None,
         progress_file=progress_file or passing,
         matcher=matcher,
         device=device,
         threads=threads,
     )
-    lines = [f"{len(result.main)} of {len(files)} scans have a place in the model."]
+    is_stranded = still in result.unplaced
+    found = (
+        {} if is_stranded else {index: pose for index, pose in enumerate(result.poses) if pose is not None}
+    )
+    lines = [f"{len(found)} of {len(files)} scans have a place in the model."]
     for group in result.groups:
         if group != result.main:
             lines.append(f"These fit each other, but not the model: {', '.join(names[k] for k in group)}")
     if result.unplaced:
         lines.append(f"These fit nowhere: {', '.join(names[k] for k in result.unplaced)}")
-    if not result.main and outputs:
-        lines.append("Nothing is written.")
+    if is_stranded:
+        lines.append("The reference is one of them; choose another, or none.")
+    if not (found and outputs):
+        lines.append("Nothing is written." if outputs else "-o, --poses or --json would give you the result.")
     print(json.dumps({"scans": names} | result.to_dict()) if as_json else "\n".join(lines), flush=True)
-    found = {index: pose for index, pose in enumerate(result.poses) if pose is not None}
     if output and found:
         merging.write_merged(
             {k: (files[k], pose) for k, pose in found.items()},

@@ -52,6 +52,14 @@ def read_log(path: Path, size: int) -> dict[tuple[int, int], np.ndarray]:
         raise InputError(f"cannot read {path}: {error}") from error
 
 
+def read_rough_poses(path: Path, scans: int) -> list[np.ndarray | None]:
+    """As `read_trajectory`, but a .log like those that we write may leave scans out."""
+    records = read_log(path, 4) if path.suffix.lower() == ".log" else {}
+    if records and all(first == second and 0 <= first < scans for first, second in records):
+        return [records.get((index, index)) for index in range(scans)]
+    return list(read_trajectory(path))
+
+
 def read_trajectory(path: Path) -> np.ndarray:
     """N x 4 x 4, from a .log, or from rows of 12 or 16 numbers (KITTI), or of 8 (TUM)."""
     if path.suffix.lower() == ".log":

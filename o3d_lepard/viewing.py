@@ -29,6 +29,12 @@ class Layer(NamedTuple):
     colours: ArrayLike  # one, or one for each point
 
 
+class Mark(NamedTuple):
+    place: np.ndarray
+    colour: tuple[int, ...]
+    label: str
+
+
 def check_picture_output(path: Path) -> None:
     if path.suffix.lower() != ".png":
         raise InputError(f"cannot write {path}: the picture is written as .png")
@@ -91,8 +97,10 @@ def _placed(source: PreparedCloud, pose: np.ndarray, target: PreparedCloud) -> n
     return move(source.surface.points, centred(pose, source.surface.centre, target.surface.centre))
 
 
-def draw_panel(layers: list[Layer], lines: Iterable[np.ndarray] = ()) -> Image.Image:
-    """Shaded dots, seen from +z and drawn from far to near, under `lines` (2 x 3 each)."""
+def draw_panel(
+    layers: list[Layer], lines: Iterable[np.ndarray] = (), marks: Iterable[Mark] = ()
+) -> Image.Image:
+    """Shaded dots, seen from +z and drawn from far to near, under `lines` (2 x 3 each) and `marks`."""
     points, spacing = (
         np.concatenate([sheet.points for sheet, _ in layers]) * (1, -1, 1),
         layers[0].sheet.spacing,
@@ -111,10 +119,14 @@ def draw_panel(layers: list[Layer], lines: Iterable[np.ndarray] = ()) -> Image.I
     pen = ImageDraw.Draw(panel)
     for index in np.argsort(points[:, 2]):
         pen.circle(pixels[index].tolist(), max(0.55 * zoom * spacing, _OVERSAMPLING), tuple(colours[index]))
+
+    def on_panel(places: np.ndarray) -> list[float]:
+        return ((places[..., :2] * (1, -1) - (low + high) / 2) * zoom + size / 2).ravel().tolist()
+
     for ends in lines:
-        pen.line(
-            ((ends[:, :2] * (1, -1) - (low + high) / 2) * zoom + size / 2).ravel().tolist(),
-            "#333",
-            _OVERSAMPLING,
-        )
+        pen.line(on_panel(ends), "#333", _OVERSAMPLING)
+    for place, colour, label in marks:
+        x, y = on_panel(place)
+        pen.circle((x, y), 8 * _OVERSAMPLING, colour, "#333")
+        pen.text((x, y), label, "black", ImageFont.load_default(10 * _OVERSAMPLING), "mm")
     return panel.reduce(_OVERSAMPLING)

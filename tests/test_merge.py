@@ -15,6 +15,7 @@ from o3d_lepard import InputError, register_many
 from o3d_lepard.plugins.multiway.assembly import assemble
 from o3d_lepard.plugins.multiway.evaluation import trajectory_error
 from o3d_lepard.plugins.multiway.links import Link
+from o3d_lepard.pose_file import read_rough_poses, write_trajectory
 from o3d_lepard.poses import make_pose, move, random_rotation
 
 
@@ -162,3 +163,17 @@ def test_the_manuals_command_and_code_write_what_open3d_reads(hall, tmp_path, mo
     }
     exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], found := {})
     assert_allclose(found["result"].poses, poses)
+
+
+def test_a_log_with_a_gap_serves_as_init_and_a_stranded_reference_writes_nothing(hall, rng, tmp_path):
+    (tmp_path / "scans").mkdir()
+    for index, scan in enumerate([rng.normal(size=(300, 3)), *hall[0][:2]]):
+        np.save(tmp_path / "scans" / f"{index}.npy", scan)
+    write_trajectory({2: hall[1][1], 1: hall[1][0]}, 3, tmp_path / "rough.log")
+    assert read_rough_poses(tmp_path / "rough.log", 3)[0] is None
+    assert_allclose(read_rough_poses(tmp_path / "rough.log", 3)[1:], hall[1][:2])
+    done = run_command(
+        "merge", "scans", "--init", "rough.log", "--reference", "0.npy", "-o", "a.ply", cwd=tmp_path
+    )
+    assert (done.returncode, "choose another" in done.stdout) == (3, True)
+    assert {own.name for own in tmp_path.iterdir()} == {"scans", "rough.log"}

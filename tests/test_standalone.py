@@ -144,21 +144,21 @@ def test_the_host_estimates_from_batches_of_matches(example, graphs, room, rng):
         source = rng.permutation(room[0])[:count]
         return source, np.r_[move(source[:right], room[2]), rng.choice(room[1], count - right)]
 
-    sizes = (2000, 100), (12, 8), (12_000, 600)
+    sizes = (2000, 100), (12, 8), (3, 3), (3, 3), (12_000, 600)
     options = "--inlier-distance", "0.05"
     printed = cpp_host.run_example(
         example, graphs("pointdsc"), [matches(*own) for own in sizes], "cpu", options
     )
     for line, (_, right) in zip(printed, sizes, strict=True):
         assert gap(room[0], line["transformation"], room[2]) < 0.01
-        assert line["inliers"] == pytest.approx(right, rel=0.05)
+        assert right < 5 or line["inliers"] == pytest.approx(right, rel=0.05)
 
 
 @pytest.mark.parametrize(
     ("source", "device", "distance", "cause"),
     [
-        (np.eye(3)[:2], "cpu", "1", "the source has 2 finite points, and needs 3"),
-        (np.ones((2, 3)) * np.nan, "cpu", "1", "the source has 0 finite points"),
+        (np.eye(3)[:2], "cpu", "1", "2 matches are finite at both ends, and a pose needs 3"),
+        (np.ones((2, 3)) * np.nan, "cpu", "1", "0 matches are finite"),
         (np.eye(3), "cpu", "1", "the same number of rows"),
         (np.eye(3)[:2], "cpu", "0", "needs a positive inlier distance"),
         (np.eye(3)[:2], "cuda", "1", "CUDA does not work here: ."),
@@ -169,6 +169,11 @@ def test_the_host_names_bad_input(example, graphs, source, device, distance, cau
         cpp_host.run_example(
             example, graphs("pointdsc"), [(source, np.eye(3)[:2])], device, ["--inlier-distance", distance]
         )
+
+
+def test_the_host_names_a_cloud_that_is_too_small(example, graphs, room):
+    with pytest.raises(RuntimeError, match="the target has 20 finite points, and needs 32"):
+        cpp_host.run_example(example, graphs("lepard"), [(room[0], room[1][:20])])
 
 
 def test_the_host_names_a_wrong_file(example, tmp_path):

@@ -13,7 +13,8 @@ namespace {
 using o3d_lepard::Device;
 using o3d_lepard::Error;
 
-constexpr auto kUsage = "usage: example GRAPH.onnx auto|cpu|cuda [--inlier-distance D] SOURCE TARGET [SOURCE TARGET ...]";
+constexpr auto kUsage =
+    "usage: example GRAPH.onnx auto|cpu|cuda [--inlier-distance D] SOURCE TARGET [SOURCE TARGET ...]";
 
 std::vector<o3d_lepard::Point> read_points(const std::string& path) {
   std::ifstream file(path);
@@ -27,8 +28,10 @@ std::vector<o3d_lepard::Point> read_points(const std::string& path) {
       numbers.push_back(std::strtod(word.c_str(), &end));
       if (*end) throw Error(path + " has a line that is not numbers between spaces: " + line);
     }
-    if (numbers.size() == 3) points.push_back({numbers[0], numbers[1], numbers[2]});
-    else if (!numbers.empty()) throw Error(path + " has a line that is not x y z: " + line);
+    if (numbers.size() == 3)
+      points.push_back({numbers[0], numbers[1], numbers[2]});
+    else if (!numbers.empty())
+      throw Error(path + " has a line that is not x y z: " + line);
   }
   return points;
 }
@@ -36,18 +39,21 @@ std::vector<o3d_lepard::Point> read_points(const std::string& path) {
 void print(const o3d_lepard::Result& result, double seconds, Device device) {
   std::cout << std::setprecision(17) << std::boolalpha << R"({"transformation": [)";
   for (const char* gap = ""; const auto& row : result.transformation)
-    std::cout << std::exchange(gap, ", ") << '[' << row[0] << ", " << row[1] << ", " << row[2] << ", " << row[3] << ']';
-  const auto inliers = std::ranges::count_if(result.inlier_probabilities, [](float own) { return own > 0.5; });
+    std::cout << std::exchange(gap, ", ") << '[' << row[0] << ", " << row[1] << ", " << row[2] << ", "
+              << row[3] << ']';
+  const auto inliers =
+      std::ranges::count_if(result.inlier_probabilities, [](float own) { return own > 0.5; });
   std::cout << std::setprecision(4) << R"(], "confidence": )" << result.confidence << R"(, "trusted": )"
             << result.trusted << R"(, "matches": )" << result.matches.size() << R"(, "inliers": )" << inliers
-            << R"(, "seconds": )" << seconds << R"(, "device": ")" << (device == Device::cuda ? "cuda" : "cpu")
-            << "\"}\n";
+            << R"(, "seconds": )" << seconds << R"(, "device": ")"
+            << (device == Device::cuda ? "cuda" : "cpu") << "\"}\n";
 }
 
 }  // namespace
 
 int main(int count, char** given) try {
-  const std::map<std::string, Device> devices{{"auto", Device::automatic}, {"cpu", Device::cpu}, {"cuda", Device::cuda}};
+  const std::map<std::string, Device> devices{
+      {"auto", Device::automatic}, {"cpu", Device::cpu}, {"cuda", Device::cuda}};
   const std::vector<std::string> words(given + 1, given + count);
   if (words.size() < 4 || words.size() % 2 || !devices.contains(words[1])) throw Error(kUsage);
   const bool has_distance = words[2] == "--inlier-distance";

@@ -80,12 +80,14 @@ class Graph {
   }
 
   // Any number of pairs, a batch at a time.
-  std::vector<Result> run(std::span<const Pair> pairs) {
+  std::vector<Result> run(std::span<const Pair> pairs) try {
     const std::scoped_lock lock(running_);
     std::vector<Result> results;
     for (std::size_t first = 0; first < pairs.size(); first += batch())
       run_batch(pairs.subspan(first, std::min(batch(), pairs.size() - first)), results);
     return results;
+  } catch (const Ort::Exception& error) {
+    throw Error(std::string("ONNX Runtime failed: ") + error.what());
   }
 
  private:
@@ -142,13 +144,14 @@ class Graph {
   void read_metadata(const std::filesystem::path& file) {
     const auto text = [&](const std::string& key) {
       Ort::AllocatorWithDefaultOptions allocator;
-      const auto value =
-          session_.GetModelMetadata().LookupCustomMetadataMapAllocated(("o3d_lepard." + key).c_str(), allocator);
+      const auto value = session_.GetModelMetadata().LookupCustomMetadataMapAllocated(
+          ("o3d_lepard." + key).c_str(), allocator);
       if (!value) throw Error(file.string() + " is not a graph from o3d-lepard export");
       return std::string(value.get());
     };
     if (std::stoul(text("format_version")) > kFormatVersion)
-      throw Error(file.string() + " has format version " + text("format_version") + "; update o3d_lepard.hpp");
+      throw Error(file.string() + " has format version " + text("format_version") +
+                  "; update o3d_lepard.hpp");
     takes_matches_ = text("kind") == "estimation";
     batch_ = std::stoul(text("batch"));
     fewest_rows_ = std::stoul(text("fewest_rows"));
@@ -163,9 +166,11 @@ class Graph {
     Bucket bucket{{}, {}, Ort::IoBinding(session_), rows};
     const auto inputs = session_.GetInputNames(), outputs = session_.GetOutputNames();
     for (std::size_t k = 0; k < inputs.size(); ++k)
-      bucket.binding.BindInput(inputs[k].c_str(), add_tensor(bucket, inputs[k], session_.GetInputTypeInfo(k)));
+      bucket.binding.BindInput(inputs[k].c_str(),
+                               add_tensor(bucket, inputs[k], session_.GetInputTypeInfo(k)));
     for (std::size_t k = 0; k < outputs.size(); ++k)
-      bucket.binding.BindOutput(outputs[k].c_str(), add_tensor(bucket, outputs[k], session_.GetOutputTypeInfo(k)));
+      bucket.binding.BindOutput(outputs[k].c_str(),
+                                add_tensor(bucket, outputs[k], session_.GetOutputTypeInfo(k)));
     return buckets_.emplace(rows, std::move(bucket)).first->second;
   }
 
@@ -174,7 +179,8 @@ class Graph {
     auto shape = info.GetTensorTypeAndShapeInfo().GetShape();
     std::ranges::replace(shape, -1, static_cast<int64_t>(bucket.rows));
     Ort::AllocatorWithDefaultOptions plain;
-    OrtAllocator* allocator = pinned_ ? static_cast<OrtAllocator*>(*pinned_) : static_cast<OrtAllocator*>(plain);
+    OrtAllocator* allocator =
+        pinned_ ? static_cast<OrtAllocator*>(*pinned_) : static_cast<OrtAllocator*>(plain);
     auto tensor = Ort::Value::CreateTensor(allocator, shape.data(), shape.size(), type);
     void* data = tensor.GetTensorMutableRawData();
     const std::size_t bytes = tensor.GetTensorSizeInBytes();
@@ -195,14 +201,15 @@ class Graph {
     bucket.binding.SynchronizeOutputs();
   }
 
+  bool is_usable(const Point& p) const {
+    return std::abs(p[0]) + std::abs(p[1]) + std::abs(p[2]) < largest_coordinate_;
+  }
+
   // The median of a sample, which far strays cannot move. Throws if the cloud cannot be used.
   Point checked_centre(Points cloud, const std::string& name) const {
     if (cloud.size() > most_rows_)
       throw Error(name + " has more than " + std::to_string(most_rows_) + " points; thin it first");
-    const auto is_usable = [&](const Point& p) {
-      return std::abs(p[0]) + std::abs(p[1]) + std::abs(p[2]) < largest_coordinate_;
-    };
-    const std::size_t usable = std::ranges::count_if(cloud, is_usable);
+    const std::size_t usable = std::ranges::count_if(cloud, [&](const Point& p) { return is_usable(p); });
     if (usable < fewest_rows_)
       throw Error(name + " has " + std::to_string(usable) + " finite points, and needs " +
                   std::to_string(fewest_rows_));
@@ -224,13 +231,17 @@ class Graph {
     return centre;
   }
 
-  void check_distance(const Pair& pair) const {
-    if (!takes_matches_ && pair.inlier_distance != 0)
-      throw Error("this graph takes two clouds, and no inlier distance");
-    if (takes_matches_ && !(pair.inlier_distance > 0 && std::isfinite(pair.inlier_distance)))
+  void check_matches(const Pair& pair) const {
+    if (!(pair.inlier_distance > 0 && std::isfinite(pair.inlier_distance)))
       throw Error("this graph takes matches, and needs a positive inlier distance");
-    if (takes_matches_ && pair.source.size() != pair.target.size())
+    if (pair.source.size() != pair.target.size())
       throw Error("this graph takes matches, so the source and the target need the same number of rows");
+    std::size_t usable = 0;
+    for (std::size_t k = 0; k < pair.source.size(); ++k)
+      usable += is_usable(pair.source[k]) && is_usable(pair.target[k]);
+    if (usable < fewest_rows_)
+      throw Error(std::to_string(usable) + " matches are finite at both ends, and a pose needs " +
+                  std::to_string(fewest_rows_));
   }
 
   // Single precision holds map coordinates only once the centre is taken off.
@@ -245,8 +256,12 @@ class Graph {
     std::vector<std::array<Point, 2>> centres;
     std::size_t rows = 0;
     for (const Pair& pair : pairs) {
-      check_distance(pair);
-      centres.push_back({checked_centre(pair.source, "the source"), checked_centre(pair.target, "the target")});
+      if (takes_matches_)
+        check_matches(pair);
+      else if (pair.inlier_distance != 0)
+        throw Error("this graph takes two clouds, and no inlier distance");
+      centres.push_back(
+          {checked_centre(pair.source, "the source"), checked_centre(pair.target, "the target")});
       rows = std::max({rows, pair.source.size(), pair.target.size()});
     }
     Bucket& bucket = bucket_for(rows);
@@ -260,7 +275,8 @@ class Graph {
       results.push_back(read_result(bucket, k, centres[k][0], centres[k][1], pairs[k].source.size()));
   }
 
-  Result read_result(Bucket& bucket, std::size_t pair, const Point& here, const Point& there, std::size_t rows) {
+  Result read_result(Bucket& bucket, std::size_t pair, const Point& here, const Point& there,
+                     std::size_t rows) {
     const auto output = [&](const char* name) { return bucket.of(name, pair, batch()); };
     Result result;
     if (const auto pose = output("transformation"); !pose.empty())

@@ -9,11 +9,12 @@ from o3d_lepard.evidence import inlier_probabilities
 from o3d_lepard.exports.standalone.icp import make_poses
 from o3d_lepard.exports.standalone.preparation import even_rows, finite_rows, median
 from o3d_lepard.exports.standalone.thinning import GOLDEN, Cloud, nearest
-from o3d_lepard.lightning_modules.networks.estimation import squared_residuals
+from o3d_lepard.lightning_modules.networks.estimation import fit_poses, squared_residuals
 from o3d_lepard.lightning_modules.networks.narrow_pointdsc import NarrowPointDSC
 from o3d_lepard.lightning_modules.networks.spectral import Estimate, estimate_narrow, refine_on_matches
 from o3d_lepard.matches import NEIGHBOURS, MatchGraph
 
+FEWEST_MATCHES = 3
 SEEN_MATCHES = 5120  # by the network; all of them count for the pose's last fits
 _FARTHEST = 1e4  # in inlier distances
 _SAMPLE = 512
@@ -58,8 +59,14 @@ class Estimation(nn.Module):
         own, other = ends.gather(1, rows[..., None].expand(-1, -1, 6)).chunk(2, -1)
         poses, seen = ranked_poses(self.pointdsc, own, other, valid.float().gather(1, rows))
         own, other = ends.chunk(2, -1)
-        pose = refine_on_matches(own, other, poses[:, :1], 1.0, _REFITS)
+        # A handful of matches is too few for the network, and one fit to them all may do better.
+        poses = torch.cat([poses[:, :1], fit_poses(own, other, valid.float()[:, None])], 1)
+        support = ((1 - squared_residuals(own, other, poses)).relu() * valid.float()[:, None]).sum(-1)
+        pose = torch.where((support[:, 1] > support[:, 0])[:, None, None], poses[:, 1], poses[:, 0])
+        pose = refine_on_matches(own, other, pose[:, None], 1.0, _REFITS)
         by_network = (0 * valid.float()).scatter(1, rows, seen)
         chances = inlier_probabilities(squared_residuals(own, other, pose)[:, 0].sqrt(), by_network, torch)
         pose = in_given_frames(pose[:, 0], centres[:, :3], centres[:, 3:], unit)
-        return Estimated(pose, (chances * valid.float())[:, :-SEEN_MATCHES])
+        is_usable = valid.float().sum(1, keepdim=True) >= FEWEST_MATCHES
+        pose = torch.where(is_usable[..., None], pose, torch.eye(4))
+        return Estimated(pose, (chances * (valid & is_usable).float())[:, :-SEEN_MATCHES])

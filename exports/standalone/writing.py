@@ -14,7 +14,7 @@ from o3d_lepard.atomic import replacing
 from o3d_lepard.demo import demo_pair
 from o3d_lepard.errors import ModelError
 from o3d_lepard.exports.onnx_export import serialised, trace
-from o3d_lepard.exports.standalone.estimator import SEEN_MATCHES, Estimated, Estimation
+from o3d_lepard.exports.standalone.estimator import FEWEST_MATCHES, SEEN_MATCHES, Estimated, Estimation
 from o3d_lepard.exports.standalone.matchers import DeformableMatcher, GivenMatches
 from o3d_lepard.exports.standalone.preparation import LARGEST
 from o3d_lepard.exports.standalone.rigid import Registered, Registration
@@ -62,7 +62,7 @@ def write_standalone(
         "format_version": FORMAT_VERSION,
         "kind": graph.kind,
         "batch": batch or 0,
-        "fewest_rows": 3 if is_matched else FEWEST_POINTS,
+        "fewest_rows": FEWEST_MATCHES if is_matched else FEWEST_POINTS,
         "most_rows": MOST_ROWS,
         "largest_coordinate": LARGEST,
         "models": json.dumps([own.card.to_dict() for own in graph.models]),

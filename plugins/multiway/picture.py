@@ -5,14 +5,16 @@ from pathlib import Path
 import numpy as np
 from PIL import ImageColor
 from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 
 from o3d_lepard.plugins.multiway.result import MultiwayResult
 from o3d_lepard.poses import move
-from o3d_lepard.sheet import Sheet
-from o3d_lepard.viewing import Layer, draw_panel, save_panels
+from o3d_lepard.sheet import Sheet, every_nth
+from o3d_lepard.viewing import Layer, Mark, draw_panel, save_panels
 from o3d_lepard.voxels import cell_labels
 
-_DOTS = 30_000
+_DOTS, _MOST_POINTS = 50_000, 2_000_000
+_TILT = Rotation.from_euler("x", 25, degrees=True).as_matrix()  # so that walls show
 _GOLDEN_ANGLE = 137.5  # keeps hues apart, however many there are
 
 
@@ -21,7 +23,8 @@ def draw_model(result: MultiwayResult, path: Path) -> None:
     poses = {index: result.centred_poses[index] for index in result.main}
     points = np.concatenate([move(result.surfaces[index], pose) for index, pose in poses.items()])
     owners, centre = np.repeat(result.main, [len(result.surfaces[index]) for index in poses]), points.mean(0)
-    view, spacing = np.linalg.svd(points - centre, full_matrices=False)[2].T, 0.55 * result.voxel_size
+    points, owners = every_nth(points, _MOST_POINTS), every_nth(owners, _MOST_POINTS)
+    view, spacing = np.linalg.svd(points - centre, full_matrices=False)[2].T @ _TILT, result.voxel_size / 6
     points = (points - centre) @ view
     spacing *= max(1, (cell_labels(points, spacing).max() / _DOTS) ** 0.5)
     sheet = Sheet(points, spacing)
@@ -30,9 +33,11 @@ def draw_model(result: MultiwayResult, path: Path) -> None:
     )
     colours = hues[owners[KDTree(points).query(sheet.points)[1]]]
     edges = [link[:2] for link in result.links if link.source in poses]
-    lines = [(np.array([poses[index][:3, 3] for index in edge]) - centre) @ view for edge in edges]
+    places = {index: (pose[:3, 3] - centre) @ view for index, pose in poses.items()}
+    lines = [np.array([places[index] for index in edge]) for edge in edges]
+    marks = [Mark(place, tuple(hues[index]), str(index)) for index, place in places.items()]
     panels = {
         f"{len(poses)} of {len(result.centres)} scans": draw_panel([Layer(sheet, colours)]),
-        f"{len(edges)} links": draw_panel([Layer(sheet, (235, 235, 235))], lines),
+        f"{len(edges)} links": draw_panel([Layer(sheet, (235, 235, 235))], lines, marks),
     }
     save_panels(panels, {}, path)

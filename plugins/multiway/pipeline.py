@@ -68,9 +68,9 @@ def register_many(
     )
     runtime = load_runtime(model, device, 1)
     runtime.model.require("lepard", model)
+    pieces = encoded(load_pieces(clouds, threads), LepardMatcher(runtime), threads)
     with ExitStack() as stack:
         store = stack.enter_context(open_store(Path(progress_file) if progress_file else None))
-        pieces = encoded(load_pieces(clouds, threads), LepardMatcher(runtime), threads)
         setting = Setting(model, device, common_voxels(pieces, FIRST_SHARE), common_voxels(pieces, 1.0))
         centres = np.array([piece.cloud.surface.centre for piece in pieces])
         runner = Runner(setting, pieces, executor or stack.enter_context(ThreadPoolExecutor(threads)), store)
@@ -94,7 +94,7 @@ def register_many(
         unplaced=sorted(set(range(len(clouds))).difference(*grouped)),
         voxel_size=setting.voxels[-1],
         device=runtime.device,
-        surfaces=[piece.spots(setting.voxels[1]) for piece in pieces],
+        surfaces=[piece.cloud.surface.points for piece in pieces],
         centres=centres,
         centred_poses=poses,
         links=links,

@@ -19,7 +19,7 @@ class MultiwayResult:
     unplaced: list[int]  # those that fit with no other
     voxel_size: float
     device: str
-    surfaces: list[np.ndarray] = field(repr=False)  # a few points of each scan, about its centre
+    surfaces: list[np.ndarray] = field(repr=False)  # each scan thinned, about its centre
     centres: np.ndarray = field(repr=False)
     centred_poses: Poses = field(repr=False)
     links: list[Link] = field(repr=False)
