@@ -15,7 +15,7 @@ from o3d_lepard.sheet import Sheet
 
 _MATCH_SCALES = 1.5, 1.0, 0.7  # one step each; a match that misses by more loses its pull
 _SURFACE_REACHES = 0.8, 0.6, 0.4, 0.3
-_STIFFNESS = 0.5
+_STIFFNESS = 0.2
 _TEARING = 0.5  # an edge that is strained by more gives way, as between limbs that touched
 _TWIST = 0.05
 _SURFACE_PULL = 3.0

@@ -53,7 +53,7 @@ class Growth:
             new = {task[:3]: task for task in reversed(self._wanted) if task[:3] not in self._tried}
             self._tried |= new.keys()
             self._wanted = []
-            self._tried |= {("look", *key[1:]) for key in new}  # no look may replace a search's link
+            self._tried |= {("look", a, b) for _, a, b in new}  # no look may replace a search's link
             ordered = sorted(new.values(), key=lambda task: task.work == "search")
             self._links |= {link[:2]: link for link in self._runner.run(ordered, title)}
             model = assemble(len(self._pieces), list(self._links.values()), self._voxel, self._doubt)
