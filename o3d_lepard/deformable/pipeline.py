@@ -12,7 +12,6 @@ from o3d_lepard.deformable.field import WarpField
 from o3d_lepard.deformable.fitting import Fit, fit_warp
 from o3d_lepard.deformable.result import DeformableResult
 from o3d_lepard.errors import InputError
-from o3d_lepard.evidence import TRUSTED_ABOVE
 from o3d_lepard.lepard import LepardMatcher
 from o3d_lepard.matched_rows import matched_rows
 from o3d_lepard.matches import PointMatches
@@ -24,6 +23,7 @@ from o3d_lepard.verdict import FEATURELESS_CONFIDENCE, SLIDES
 
 _SURE = "the matches support this warp well"
 _WEAK = "the matches support no warp well; the scans may overlap too little, or show different things"
+_TRUSTED_ABOVE = 0.9  # above it, over 98% of generated warps are right
 _LEAST_MATCH_CONFIDENCE = 0.05
 _MATCH_REACH = 1.0  # in coarse voxels
 
@@ -54,13 +54,13 @@ def register_deformable(
 
     def fits(own: np.ndarray, other: np.ndarray) -> bool:
         rescaled = fit_warp(lepard, *prepare_pair(own, other, runtime.threads))
-        return rescaled is not None and probability(evidence(rescaled)[0], weights) > TRUSTED_ABOVE
+        return rescaled is not None and probability(evidence(rescaled)[0], weights) > _TRUSTED_ABOVE
 
     centres = np.array([source.surface.centre, target.surface.centre])
     if fit := fit_warp(lepard, source, target):
         whole, each = evidence(fit)
         confidence, confidences = float(probability(whole, weights)), probability(each, weights)
-        reason = _SURE if confidence > TRUSTED_ABOVE else _WEAK
+        reason = _SURE if confidence > _TRUSTED_ABOVE else _WEAK
         if any(_is_featureless(sheet) for sheet in (fit.source, fit.target)):
             confidence, reason = min(confidence, FEATURELESS_CONFIDENCE), SLIDES
             confidences = confidences.clip(max=FEATURELESS_CONFIDENCE)
@@ -68,7 +68,7 @@ def register_deformable(
         field = WarpField(fit.source.points * fit.voxel, poses, confidences, centres, fit.voxel)
     else:
         confidence, reason, field = 0.0, _WEAK, _no_warp(source)
-    if confidence <= TRUSTED_ABOVE and (trouble := unit_trouble(source, target, fits)):
+    if confidence <= _TRUSTED_ABOVE and (trouble := unit_trouble(source, target, fits)):
         confidence, reason, field = 0.0, trouble, field._replace(confidences=0 * field.confidences)
     warped = field.apply(source.points)
     return DeformableResult(
@@ -76,7 +76,7 @@ def register_deformable(
         warped.confidences,
         matched_rows(source, target, fit and _matches(fit, field.confidences), runtime.threads),
         field,
-        trusted=confidence > TRUSTED_ABOVE,
+        trusted=confidence > _TRUSTED_ABOVE,
         confidence=confidence,
         reason=reason,
         rigid=bool(fit and fit.is_rigid),
