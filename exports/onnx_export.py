@@ -86,7 +86,7 @@ def _export_unit(network: nn.Module, unit: Unit, inputs: tuple[Tensor, ...], wei
     model = trace(UnitModule(network, unit), dict(zip(unit.inputs, inputs, strict=True)), axes, unit.outputs)
     parameters = {f"network.{key}" for key in network.state_dict()}
     _detach_parameters(model.graph, parameters)
-    model = onnxscript.optimizer.optimize(model)
+    simplify(model)
     _attach_weights(model.graph, parameters, weights)
     return serialised(model)
 
@@ -110,6 +110,12 @@ def trace(
         )
     assert program is not None
     return program.model_proto
+
+
+def simplify(model: onnx.ModelProto) -> None:
+    """The full optimiser would double an export's time, and ONNX Runtime does the rest as it loads."""
+    onnxscript.optimizer.fold_constants(model)
+    onnxscript.optimizer.remove_unused_nodes(model)
 
 
 def _dynamic_axes(name: str) -> dict[int, object] | None:

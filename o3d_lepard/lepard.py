@@ -5,6 +5,7 @@ from functools import partial
 from itertools import product
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from o3d_lepard.cloud import PreparedCloud
 from o3d_lepard.matches import LEPARD_INLIER, LEPARD_MATCHES, Look, PointMatches, Tensors
@@ -36,9 +37,18 @@ class LepardMatcher:
         if min(cloud["coarse"].shape[1] for cloud in clouds) < 3:
             return None
         size = round(share**0.5 * self.runtime.model.card.architecture.budgets[-1])
-        pieces = product(*(tiles(cloud["coarse"][0], size) for cloud in clouds))
-        found = [self._match(_coarse_rows(clouds, rows), voxels) for rows in pieces]
-        return Look(_without_repeats(found), LEPARD_INLIER * voxels[-1], voxels, clouds)
+        return Look(self._match_tiles(clouds, voxels, size), LEPARD_INLIER * voxels[-1], voxels, clouds)
+
+    def look_elsewhere(self, look: Look, pose: np.ndarray) -> PointMatches | None:
+        """Matches without the part of the larger cloud that the smaller one covers under `pose`."""
+        source, target = (cloud["coarse"][0] for cloud in look.encodings)
+        placed = move(source, rescale(pose, 1 / look.voxels[-1])), target
+        part, whole = sorted(placed, key=len)
+        (rest,) = np.nonzero(KDTree(part).query(whole)[0] > LEPARD_INLIER)
+        if len(rest) < len(part) / 3:
+            return None
+        clouds = _coarse_rows(look.encodings, (np.s_[:], rest) if whole is target else (rest, np.s_[:]))
+        return self._match_tiles(clouds, look.voxels, self.runtime.model.card.architecture.budgets[-1])
 
     def encode(
         self, source: PreparedCloud, target: PreparedCloud, voxels: VoxelSizes, grid: int
@@ -61,6 +71,10 @@ class LepardMatcher:
         inputs = by_side(clouds) | {f"{side}_coarse_features": found[f"{side}_context"] for side in _SIDES}
         found = self.runtime.run("rematch", inputs | {"pose": pose[None].astype(np.float32)})
         return located(found, clouds, "middle", look.voxels[-1])
+
+    def _match_tiles(self, clouds: tuple[Tensors, ...], voxels: VoxelSizes, size: int) -> PointMatches:
+        pieces = product(*(tiles(cloud["coarse"][0], size) for cloud in clouds))
+        return _without_repeats([self._match(_coarse_rows(clouds, rows), voxels) for rows in pieces])
 
     def _match(self, clouds: tuple[Tensors, ...], voxels: VoxelSizes) -> PointMatches:
         found = self.runtime.run("match", by_side(clouds))

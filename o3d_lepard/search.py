@@ -72,9 +72,13 @@ class PoseSearch:
                 self._add_candidates(self._estimators[: number + 1], count * (1 + self._has_room_for_two))
             if ranked := rank(candidates, weights):
                 verdict = judge(ranked, weights)
-                yield ranked, verdict
                 # The larger cloud may repeat itself, and one look often finds only one of the places.
-                if verdict.trusted and not to_the_end and (number or not self._has_room_for_two):
+                may_end = number > 0 or not self._has_room_for_two
+                if verdict.trusted and may_end and self._has_room_for_two:
+                    self._add_twin(ranked[0])
+                    verdict = judge(ranked := rank(candidates, weights), weights)
+                yield ranked, verdict
+                if verdict.trusted and may_end and not to_the_end:
                     return
 
     def _verdict_weights(self) -> Mapping[str, float]:
@@ -84,9 +88,22 @@ class PoseSearch:
                 return part.runtime.model.card.verdict
         return _shipped_pointdsc(self._threads).runtime.model.card.verdict
 
-    def _add_candidates(self, estimators: Sequence[Estimator], count: int) -> None:
+    def _pooled(self) -> tuple[PointMatches, float]:
+        """All the looks' matches, and the distance within which one is right."""
         matches = PointMatches.joined(look.matches for look in self.looks).best(None)
-        distance = float(np.mean([look.distance for look in self.looks]))
+        return matches, float(np.mean([look.distance for look in self.looks]))
+
+    def _add_twin(self, best: Candidate) -> None:
+        """Attention settles on one of two equal places, so it gets a look with that one hidden."""
+        lepard, look = self._matcher, self.looks[0]
+        if isinstance(lepard, LepardMatcher) and (matches := lepard.look_elsewhere(look, best.pose)):
+            poses = propose(Spectral(lepard.runtime), matches, look.distance)
+            proposals = distinct_proposals(matches, poses, look.distance, look.distance, 0)
+            self.candidates.examine(proposals, 2, look.distance / 2, eligible=False)
+            self.candidates.count_votes(*self._pooled(), len(self.looks))
+
+    def _add_candidates(self, estimators: Sequence[Estimator], count: int) -> None:
+        matches, distance = self._pooled()
         poses = np.concatenate([propose(estimator, matches, distance) for estimator in estimators])
         apart = max(distance, self.candidates.coarse_voxel)
         select = partial(

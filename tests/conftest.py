@@ -1,6 +1,11 @@
 import os
 from pathlib import Path
 
+# Each of xdist's workers keeps to one core, since threads that spin for one another waste much time.
+if (worker := os.environ.get("PYTEST_XDIST_WORKER")) and hasattr(os, "sched_setaffinity"):
+    cores = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, [cores[int(worker.removeprefix("gw")) % len(cores)]])
+
 import numpy as np
 import pytest
 

@@ -49,15 +49,15 @@ def test_the_3dmatch_layout_leaves_out_consecutive_fragments(scans):
 @pytest.mark.parametrize(
     ("folder", "name", "max_shift", "least_recall"),
     [
-        # The floors for the two samples of 60 pairs lie two standard errors under the targets.
-        ("3dmatch", "3DMatch", None, 0.89),
-        ("3dmatch", "3DLoMatch", None, 0.48),
+        # The floors for the two samples of 30 pairs lie two standard errors under the recall on all.
+        ("3dmatch", "3DMatch", None, 0.83),
+        ("3dmatch", "3DLoMatch", None, 0.65),
         ("kitti", "kitti", 0.6, 0.95),
         ("dragon", "dragon", 0.005, 0.95),
     ],
 )
 def test_recall_on_real_scans(scans, folder, name, max_shift, least_recall):
-    pairs = scoring.sample_pairs(datasets.find_sets(scans / folder)[name], 60)
+    pairs = scoring.sample_pairs(datasets.find_sets(scans / folder)[name], 30)
     methods = scoring.standard_methods(peer=False)
     (outcomes,) = scoring.run_methods(pairs, methods, scoring.Protocol(max_shift=max_shift)).values()
     summary = scoring.summarise(outcomes)

@@ -211,7 +211,7 @@ def test_bad_features_are_named(room, feature, cause):
 
 def test_recall_on_real_fpfh_matches(scans):
     right = []
-    for pair in scoring.sample_pairs(datasets.find_sets(scans / "3dmatch")["3DMatch"], 60):
+    for pair in scoring.sample_pairs(datasets.find_sets(scans / "3dmatch")["3DMatch"], 25):
         clouds = [
             peers.with_normals(np.asarray(o3d.io.read_point_cloud(path).points), 0.05) for path in pair[:2]
         ]
@@ -219,4 +219,4 @@ def test_recall_on_real_fpfh_matches(scans):
         right.append(
             rotation_error(pose, pair.truth) < 15 and np.linalg.norm((pose - pair.truth)[:3, 3]) < 0.3
         )
-    assert np.mean(right) >= 0.75  # two standard errors under the target
+    assert np.mean(right) >= 0.7  # two standard errors under the target

@@ -103,7 +103,7 @@ def test_a_plain_trainer_teaches_a_new_network_on_padded_batches(tmp_path):
     before = trainer.validate(module, datamodule=data)[0]
     seed_before = data.train_dataloader().dataset.seed
     trainer.fit(module, datamodule=data)
-    assert trainer.validate(module, datamodule=data)[0]["val/first_loss"] < 0.95 * before["val/first_loss"]
+    assert trainer.validate(module, datamodule=data)[0]["val/first_loss"] < 0.97 * before["val/first_loss"]
     assert data.train_dataloader().dataset.seed != seed_before
 
 

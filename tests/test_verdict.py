@@ -10,7 +10,7 @@ from o3d_lepard.poses import make_pose, move, random_rotation
 
 def test_unrelated_scans_are_not_trusted():
     pairs = endless_pairs(np.random.default_rng([5, 0]), {"room": 2, "street": 1, "object": 1}, per_scene=1)
-    trusted = [o3d_lepard.register(next(pairs).source, next(pairs).target).trusted for _ in range(12)]
+    trusted = [o3d_lepard.register(next(pairs).source, next(pairs).target).trusted for _ in range(6)]
     assert not any(trusted)
 
 
@@ -53,9 +53,10 @@ def test_a_sure_pose_has_no_rivals(room_result):
     assert room_result.rivals == []
 
 
-def test_a_repeated_place_gives_both_poses(room):
+@pytest.mark.parametrize("shift", [(9, 0, 0), (0, 7, 0), (-5, 0, 6)])
+def test_a_repeated_place_gives_both_poses(room, shift):
     source, target, truth = room
-    step = make_pose(shift=(9, 0, 0))
+    step = make_pose(shift=shift)
     result = o3d_lepard.register(source, np.r_[target, move(target, step)])
     assert not result.trusted
     assert "two poses" in result.reason

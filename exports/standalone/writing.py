@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
-import onnxscript.optimizer
 import safetensors.torch
 import torch
 from torch import Tensor, nn
@@ -13,7 +12,7 @@ from torch import Tensor, nn
 from o3d_lepard.atomic import replacing
 from o3d_lepard.demo import demo_pair
 from o3d_lepard.errors import ModelError
-from o3d_lepard.exports.onnx_export import serialised, trace
+from o3d_lepard.exports.onnx_export import serialised, simplify, trace
 from o3d_lepard.exports.standalone.estimator import FEWEST_MATCHES, SEEN_MATCHES, Estimated, Estimation
 from o3d_lepard.exports.standalone.matchers import DeformableMatcher, GivenMatches
 from o3d_lepard.exports.standalone.preparation import LARGEST
@@ -67,9 +66,7 @@ def write_standalone(
         "largest_coordinate": LARGEST,
         "models": json.dumps([own.card.to_dict() for own in graph.models]),
     } | ({"seen_matches": SEEN_MATCHES} if is_matched else {})
-    # The full optimiser would double the time, and ONNX Runtime does the rest as it loads.
-    onnxscript.optimizer.fold_constants(traced)
-    onnxscript.optimizer.remove_unused_nodes(traced)
+    simplify(traced)
     content = serialised(traced, {f"o3d_lepard.{key}": str(own) for key, own in metadata.items()})
     _check(content, module, _sample(is_matched, batch, step=2), graph.outputs)
     with replacing(output) as draft:
