@@ -44,7 +44,7 @@ def export_model(network: nn.Module, card: ModelCard, path: Path, like: ModelFil
     else:
         inputs = sample_inputs(network, card, "room", share=0.4)
         graphs = {
-            name: _export_unit(network, unit, inputs[name], weights) for name, unit in units(card).items()
+            name: export_unit(network, unit, inputs[name], weights) for name, unit in units(card).items()
         }
     model = ModelFile(card, weights, graphs)
     check_against_torch(model, network)
@@ -81,7 +81,7 @@ def _mostly_close(ours: np.ndarray, theirs: np.ndarray) -> bool:
     return bool(np.count_nonzero(~np.isclose(ours, theirs, 1e-2, slack)) <= 0.1 * telling)
 
 
-def _export_unit(network: nn.Module, unit: Unit, inputs: tuple[Tensor, ...], weights: bytes) -> bytes:
+def export_unit(network: nn.Module, unit: Unit, inputs: tuple[Tensor, ...], weights: bytes) -> bytes:
     axes = tuple(map(_dynamic_axes, unit.inputs))
     model = trace(UnitModule(network, unit), dict(zip(unit.inputs, inputs, strict=True)), axes, unit.outputs)
     parameters = {f"network.{key}" for key in network.state_dict()}

@@ -122,10 +122,6 @@ def export(
     batch: Annotated[int | None, Option(min=1, max=256, help="A graph for this many pairs at once.")] = None,
 ) -> None:
     """Turns a checkpoint into a model, or a model into one self-contained ONNX graph for C++ hosts."""
-    from o3d_lepard.exports.finishing import finish
-    from o3d_lepard.exports.standalone.writing import write_standalone
-    from o3d_lepard.lightning_modules.training import load_checkpoint
-
     path = SHIPPED.get(source, Path(source))
     check_output(output, path, *filter(None, [estimator]))
     if output.suffix.lower() == ".onnx":
@@ -133,6 +129,8 @@ def export(
             raise InputError(
                 f"a graph is made from a model, so first run: o3d-lepard export {path} -o model.zip"
             )
+        from o3d_lepard.exports.standalone.writing import write_standalone
+
         write_standalone(path, output, estimator, batch)
     elif source in SHIPPED or estimator or batch:
         raise InputError(
@@ -141,7 +139,11 @@ def export(
     elif 0 < calibrate < 200:
         raise InputError(_TOO_FEW)
     else:
-        finish(load_checkpoint(path), output, calibrate)
+        from o3d_lepard.exports.finishing import finish
+        from o3d_lepard.lightning_modules.training import load_checkpoint, starting_model
+
+        module = load_checkpoint(path)
+        finish(module, output, calibrate, starting_model(module.recipe, None))
     print(f"Wrote {output}")
 
 

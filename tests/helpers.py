@@ -28,3 +28,12 @@ def command_line(*arguments):
 
 def run_command(*arguments, cwd=None):
     return subprocess.run(command_line(*arguments), capture_output=True, text=True, cwd=cwd, timeout=400)
+
+
+def with_brief_recipe(arguments, folder):
+    """A `train` command with small steps and no pool to fill, in place of its recipe."""
+    method, rest = (
+        ("lepard", arguments[1:]) if arguments[1].startswith("-") else (arguments[1], arguments[2:])
+    )
+    (folder / f"{method}.toml").write_text(f'method = "{method}"\nbatch = 2\nshuffle_pairs = 0')
+    return ["train", f"{method}.toml", *rest, "--minutes", 0.01, "--calibrate", 2, "--test-pairs", 1]

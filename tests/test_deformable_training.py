@@ -8,7 +8,7 @@ import moving
 import numpy as np
 import open3d as o3d
 import pytest
-from helpers import cloud, run_command
+from helpers import cloud, run_command, with_brief_recipe
 from scipy.spatial import KDTree
 
 import o3d_lepard
@@ -86,12 +86,13 @@ def test_the_manuals_code_runs(tmp_path, monkeypatch):
     for name, points in {"a.ply": pair.source, "b.ply": pair.target}.items():
         o3d.io.write_point_cloud(tmp_path / name, cloud(points))
     briefly = {
-        "train": ("--minutes", 0.01, "--calibrate", 2, "--test-pairs", 1, "--processes", 1),
+        "train": ("--processes", 1),
         "render": ("--pairs", 2),
         "evaluate": ("--json",),
     }
-    for line in "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)).splitlines():
+    for line in re.findall(r"^o3d-lepard .*", PAGE, re.MULTILINE):
         _, *arguments = shlex.split(line, comments=True)
+        arguments = with_brief_recipe(arguments, tmp_path) if arguments[0] == "train" else arguments
         done = run_command(*arguments, *briefly.get(arguments[0], ()), cwd=tmp_path)
         assert done.returncode == 0 or (arguments[0], done.returncode) == ("deform", 3), done.stderr
         if arguments[0] == "evaluate":

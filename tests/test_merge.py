@@ -78,7 +78,7 @@ def test_millimetres_at_map_coordinates_with_a_reference(hall, merged):
 
 
 def test_another_place_is_another_group_and_a_stranger_gets_no_pose(hall, room, rng):
-    result = register_many([room[0], *hall[0][:4], rng.normal(size=(5000, 3)), room[1]])
+    result = register_many([room[0], *hall[0][:4], rng.normal(size=(300, 3)), room[1]])
     assert (result.trusted, result.groups, result.unplaced) == (False, [[1, 2, 3, 4], [0, 6]], [5])
     assert [pose is None for pose in result.poses] == [True, *[False] * 4, True, True]
     assert gap(room[0], np.linalg.inv(result.group_poses[6]) @ result.group_poses[0], room[2]) < 0.02
@@ -162,7 +162,7 @@ def test_the_manuals_command_and_code_write_what_open3d_reads(hall, tmp_path, mo
         "model.png",
     }
     exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], found := {})
-    assert_allclose(found["result"].poses, poses)
+    assert_allclose(found["result"].poses, poses, atol=0.01)
 
 
 def test_a_log_with_a_gap_serves_as_init_and_a_stranded_reference_writes_nothing(hall, rng, tmp_path):

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import open3d as o3d
 import pytest
-from helpers import cad_model, cloud, gap, run_command
+from helpers import cad_model, cloud, gap, run_command, with_brief_recipe
 from paper_folders import write_log
 from scipy.spatial.transform import Rotation
 
@@ -110,10 +110,12 @@ def test_the_manuals_commands_run_on_two_processes(tmp_path, poses, room, monkey
         monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     for name, points in {"a.ply": room[0], "b.ply": room[1]}.items():
         o3d.io.write_point_cloud(tmp_path / name, cloud(points))
-    briefly = "--minutes", 0.02, "--calibrate", 3, "--test-pairs", 2, "--processes", 2, "--device", "cpu"
     for line in "".join(re.findall(r"```sh\n(.*?)```", PAGE, re.DOTALL)).splitlines():
         _, *arguments = shlex.split(line, comments=True)
-        done = run_command(*arguments, *briefly * (arguments[0] == "train"), cwd=tmp_path)
+        if arguments[0] == "train":
+            processes = 1 if "pointdsc" in arguments else 2
+            arguments = [*with_brief_recipe(arguments, tmp_path), "--processes", processes, "--device", "cpu"]
+        done = run_command(*arguments, cwd=tmp_path)
         assert done.returncode == 0, done.stderr
         assert ("% before" in done.stdout) == (arguments[0] == "train")
     for name, shipped in {"mine.zip": SHIPPED_LEPARD, "my-estimator.zip": SHIPPED_POINTDSC}.items():

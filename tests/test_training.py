@@ -13,7 +13,9 @@ from helpers import command_line, gap, run_command
 
 import o3d_lepard
 from o3d_lepard.exports.calibration import Contest, calibrate, fit_verdict
-from o3d_lepard.exports.onnx_export import check_against_torch
+from o3d_lepard.exports.graphs import units
+from o3d_lepard.exports.onnx_export import check_against_torch, export_unit
+from o3d_lepard.exports.samples import sample_inputs
 from o3d_lepard.lightning_modules.data import LepardData
 from o3d_lepard.lightning_modules.lepard_module import LepardModule
 from o3d_lepard.lightning_modules.recipe import Recipe
@@ -83,6 +85,13 @@ def test_a_checkpoint_exports_to_a_working_model(resumed_run, room, tmp_path):
     assert model.weights != shipped.weights
     result = o3d_lepard.register(*room[:2], matcher=tmp_path / "model.zip")
     assert gap(room[0], result.transformation, room[2]) < 0.01
+
+
+def test_a_graph_traced_anew_serves_pairs_of_other_sizes():
+    model, network = ModelFile.read(SHIPPED_LEPARD), LepardModule.from_model(Recipe.load()).network.eval()
+    inputs = sample_inputs(network, model.card, "room", 0.4)["encode"]
+    traced = export_unit(network, units(model.card)["encode"], inputs, model.weights)
+    check_against_torch(replace(model, graphs=model.graphs | {"encode": traced}), network)
 
 
 def test_the_shipped_graphs_are_the_torch_network_and_the_check_can_tell():

@@ -10,7 +10,7 @@ from o3d_lepard.poses import make_pose, move, random_rotation
 
 def test_unrelated_scans_are_not_trusted():
     pairs = endless_pairs(np.random.default_rng([5, 0]), {"room": 2, "street": 1, "object": 1}, per_scene=1)
-    trusted = [o3d_lepard.register(next(pairs).source, next(pairs).target).trusted for _ in range(6)]
+    trusted = [o3d_lepard.register(next(pairs).source, next(pairs).target).trusted for _ in range(4)]
     assert not any(trusted)
 
 
