@@ -35,5 +35,7 @@ def with_brief_recipe(arguments, folder):
     method, rest = (
         ("lepard", arguments[1:]) if arguments[1].startswith("-") else (arguments[1], arguments[2:])
     )
-    (folder / f"{method}.toml").write_text(f'method = "{method}"\nbatch = 2\nshuffle_pairs = 0')
+    (folder / f"{method}.toml").write_text(
+        f'method = "{method}"\nbatch = 2\nshuffle_pairs = 0\nvalidation_pairs = 1'
+    )
     return ["train", f"{method}.toml", *rest, "--minutes", 0.01, "--calibrate", 2, "--test-pairs", 1]

@@ -18,6 +18,7 @@ sys.path.append(str(Path(__file__).parents[1]))
 from cpp_host import build_example, run_example
 
 GPU_BATCH = 16
+PEER_PAIRS = 5  # enough for its time, which is long
 
 
 class Answer:
@@ -44,10 +45,7 @@ def host_outcomes(example, graph, device, known, protocol):
 def main(scans: Path, pairs: int | None = None, device: str = "cpu", graph: Path | None = None):
     """SCANS holds 3dmatch/, kitti/ and dragon/. GRAPH saves exporting the shipped model."""
     search.ROUNDS["fast"] = (search.Round((1.0,), 6),)
-    methods = {
-        "Python, one full pass": lambda source, target, _: register(source, target, effort="fast"),
-        "Open3D RANSAC": peers.open3d_ransac,
-    }
+    python = {"Python, one full pass": lambda source, target, _: register(source, target, effort="fast")}
     with tempfile.TemporaryDirectory() as scratch:
         example, results = build_example(Path(scratch), device), {}
         if graph is None:
@@ -62,7 +60,9 @@ def main(scans: Path, pairs: int | None = None, device: str = "cpu", graph: Path
                 outcomes = {
                     host: host_outcomes(example, *own, known, protocol) for host, own in hosts.items()
                 }
-                outcomes |= scoring.run_methods(with_progress(known, name), methods, protocol)
+                outcomes |= scoring.run_methods(with_progress(known, name), python, protocol)
+                few = scoring.sample_pairs(known, PEER_PAIRS)
+                outcomes |= scoring.run_methods(few, {"Open3D RANSAC": peers.open3d_ransac}, protocol)
                 results[name] = {method: scoring.summarise(own) for method, own in outcomes.items()}
     report.print_table(results)
 
