@@ -1,10 +1,10 @@
 """From links, some of them wrong, to groups of scans that agree. Groups join best evidence first."""
 
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence, Set
 from heapq import heappop, heappush
 from itertools import count
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy import sparse
@@ -12,7 +12,7 @@ from scipy.sparse import csgraph
 
 from o3d_lepard.evidence import TRUSTED_ABOVE
 from o3d_lepard.plugins.multiway.links import Link
-from o3d_lepard.plugins.multiway.pose_graph import Poses, optimised
+from o3d_lepard.plugins.multiway.pose_graph import Poses
 from o3d_lepard.poses import move, rms_gap
 
 _LEAST_CONFIDENCE = 0.02
@@ -22,11 +22,27 @@ _MOST_TRIANGLES = 4
 JOINING_CONFIDENCE = 0.9
 _ENOUGH = -np.log(1 - JOINING_CONFIDENCE)
 _BEYOND_DOUBT = 11.0  # as from two links of 99.6%
+_SURE_LINK = 0.99  # less sure ones add up too easily, as look-alike scans make the same mistake
 # In coarse voxels: the gap that a cycle may leave, how that grows with its length, and its limit.
 _TOLERANCE, _DRIFT, _MOST_DRIFT = 1.0, 0.08, 8.0
+_LOOP_DRIFT = 0.25  # per step: the limit for a sure link that closes a long loop
+_CLEAR_RATIO = 1.5  # of the evidence for two models, or neither is taken
+_MOST_RIVALS = 3
+_RIVAL_WEIGHT = 0.8
 
-# The evidence against two groups' poses in one frame, which rest on those links.
-type Doubt = Callable[[Poses, Poses, list[Link]], float]
+
+class Doubts(Protocol):
+    """Evidence against two groups' poses in one frame."""
+
+    def by_sight(self, own: Poses, other: Poses) -> float: ...
+
+    def by_trial(self, own: Poses, other: Poses, links: list[Link]) -> float:
+        """Costly, so it is asked only about the best join, with the links that it rests on."""
+
+
+class _Motion(NamedTuple):
+    support: float
+    agreeing: list[int]  # links, the one that gives the motion first
 
 
 class Assembly(NamedTuple):
@@ -34,15 +50,30 @@ class Assembly(NamedTuple):
     links: list[Link]  # those that agree with them
 
 
-def assemble(scans: int, links: Sequence[Link], voxel: float, doubt: Doubt) -> Assembly:
+def assemble(scans: int, links: Sequence[Link], voxel: float, doubts: Doubts) -> Assembly:
     links = [link for link in links if link.confidence > _LEAST_CONFIDENCE]
-    joining = _Joining(scans, links, *_evidence(links, voxel), voxel)
-    joining.join_all(doubt)
+    evidence, closes = _evidence(links, voxel)
+
+    def attempt(evidence: np.ndarray, favoured: Set[int] = frozenset()) -> tuple[_Joining, set[int]]:
+        joining = _Joining(scans, links, evidence, closes, voxel, favoured)
+        joining.join_all(doubts)
+        return joining, _closing_cycles(scans, links, joining, voxel)
+
+    joining, kept = attempt(evidence)
+    # A place that repeats gives sure links too. If it has joined first, the true ones are now left over.
+    if overruled := {
+        number
+        for number, (source, target, _, confidence, *_) in enumerate(links)
+        if confidence >= _SURE_LINK and closes[number] and joining.home[source] == joining.home[target]
+    }.difference(kept):
+        rival, theirs = attempt(evidence, overruled)
+        own, other = (evidence[list(only)].sum() for only in (kept - theirs, theirs - kept))
+        if other > _CLEAR_RATIO * own:
+            joining, kept = rival, theirs
+        elif own <= _CLEAR_RATIO * other:
+            joining, kept = attempt(evidence * [number not in kept ^ theirs for number in range(len(links))])
     groups = [dict(sorted(group.items())) for group in joining.groups.values()]
-    kept = _closing_cycles(scans, links, joining, voxel)
-    return Assembly(
-        sorted((optimised(group, kept, voxel / 2) for group in groups), key=lambda g: (-len(g), min(g))), kept
-    )
+    return Assembly(sorted(groups, key=lambda g: (-len(g), min(g))), [links[k] for k in sorted(kept)])
 
 
 def link_gap(link: Link, poses: Poses) -> float:
@@ -75,32 +106,54 @@ def _evidence(links: Sequence[Link], voxel: float) -> tuple[np.ndarray, np.ndarr
 
 class _Joining:
     def __init__(
-        self, scans: int, links: Sequence[Link], evidence: np.ndarray, closes: np.ndarray, voxel: float
+        self,
+        scans: int,
+        links: Sequence[Link],
+        evidence: np.ndarray,
+        closes: np.ndarray,
+        voxel: float,
+        favoured: Set[int],
     ) -> None:
+        """The `favoured` links join first."""
         self.groups: dict[int, Poses] = {index: {index: np.eye(4)} for index in range(scans)}
         self.home, self.used = list(range(scans)), set[int]()
         self._links, self._evidence, self._closes, self._voxel = links, evidence, closes, voxel
         self._between: dict[int, dict[int, list[int]]] = {index: {} for index in range(scans)}
-        for number, link in enumerate(links):
+        for number in np.flatnonzero(evidence).tolist():
+            link = links[number]
             shared = self._between[link.source].setdefault(link.target, [])
             self._between[link.target][link.source] = shared
             shared.append(number)
-        self._names = count(scans)
-        self._offers: list[tuple[bool, float, int, int, list[int]]] = []
+        self._favoured, self._names = favoured, count(scans)
+        self._offers: list[tuple[tuple[bool, ...], float, int, int, list[_Motion]]] = []
         for index in range(scans):
             self._offer(index)
 
-    def join_all(self, doubt: Doubt) -> None:
+    def join_all(self, doubts: Doubts) -> None:
         while self._offers:
-            _, negated_lead, own, other, agreeing = heappop(self._offers)
+            *_, own, other, motions = heappop(self._offers)
             if own not in self.groups or other not in self.groups:
                 continue
-            motion = self._motion(agreeing[0], own)
-            moved = {index: motion @ pose for index, pose in self.groups[own].items()}
-            lead, links = -negated_lead, [self._links[number] for number in agreeing]
-            if lead > _BEYOND_DOUBT or lead - doubt(moved, self.groups[other], links) > _ENOUGH:
+            fixed = self.groups[other]
+            if is_doubtful := _lead(motions) <= _BEYOND_DOUBT or self._is_weak(motions[0]):
+                against = (doubts.by_sight(self._moved(own, motion), fixed) for motion in motions)
+                weighed = (
+                    _Motion(m.support - less, m.agreeing) for m, less in zip(motions, against, strict=True)
+                )
+                motions = sorted(weighed, reverse=True)
+            lead, moved, agreeing = _lead(motions), self._moved(own, motions[0]), motions[0].agreeing
+            if is_doubtful and lead > _ENOUGH:
+                lead -= doubts.by_trial(moved, fixed, [self._links[number] for number in agreeing])
+            if lead > _ENOUGH:
                 self.used.update(agreeing)
                 self._join(own, other, moved)
+
+    def _is_weak(self, motion: _Motion) -> bool:
+        return all(self._links[number].confidence < _SURE_LINK for number in motion.agreeing)
+
+    def _moved(self, own: int, motion: _Motion) -> Poses:
+        step = self._motion(motion.agreeing[0], own)
+        return {index: step @ pose for index, pose in self.groups[own].items()}
 
     def _join(self, own: int, other: int, moved: Poses) -> None:
         name = next(self._names)
@@ -117,7 +170,7 @@ class _Joining:
         self._offer(name)
 
     def _offer(self, own: int) -> None:
-        """For each neighbouring group, the motion that most evidence agrees on, less that for its rival."""
+        """For each neighbouring group, the few motions that most evidence agrees on."""
         for other, numbers in self._between[own].items():
             if other > own:
                 continue
@@ -129,14 +182,16 @@ class _Joining:
                     for n, m in zip(numbers, motions, strict=True)
                 ]
             )
-            support = self._evidence[numbers] @ agree
-            best = int(support.argmax())
-            lead = support[best] - support[~agree[:, best]].max(initial=0) * 0.8
-            if lead > _ENOUGH:
-                agreeing = [numbers[best], *np.compress(agree[:, best], numbers).tolist()]
+            support, left, best = self._evidence[numbers] @ agree, np.ones(len(numbers), bool), []
+            while left.any() and len(best) <= _MOST_RIVALS:
+                k = int(np.argmax(support * left))
+                best.append(_Motion(support[k], [numbers[k], *np.compress(agree[:, k], numbers).tolist()]))
+                left &= ~agree[:, k]
+            if best[0].support > _ENOUGH:
                 # However confident, a link that no cycle vouches for waits until the others have spoken.
-                is_alone = len(set(agreeing)) == 1 and not self._closes[agreeing[0]]
-                heappush(self._offers, (is_alone, -lead, own, other, agreeing))
+                is_alone = len(set(best[0].agreeing)) == 1 and not self._closes[best[0].agreeing[0]]
+                waits = self._favoured.isdisjoint(best[0].agreeing), self._is_weak(best[0]), is_alone
+                heappush(self._offers, (waits, -_lead(best), own, other, best))
 
     def _motion(self, number: int, own: int) -> np.ndarray:
         """From the group `own` into the one at the link's other end."""
@@ -158,7 +213,11 @@ class _Joining:
         return move(link.probes, pose)
 
 
-def _closing_cycles(scans: int, links: Sequence[Link], joining: _Joining, voxel: float) -> list[Link]:
+def _lead(motions: Sequence[_Motion]) -> float:
+    return motions[0].support - _RIVAL_WEIGHT * max([0, *(rival.support for rival in motions[1:])])
+
+
+def _closing_cycles(scans: int, links: Sequence[Link], joining: _Joining, voxel: float) -> set[int]:
     """The links that joined the groups, and the trusted ones that miss by no more than drift explains."""
     ends = np.reshape([links[number][:2] for number in joining.used], (-1, 2)).astype(int)
     steps = csgraph.shortest_path(
@@ -166,13 +225,12 @@ def _closing_cycles(scans: int, links: Sequence[Link], joining: _Joining, voxel:
         directed=False,
         unweighted=True,
     )
-    kept = []
+    kept = set(joining.used)
     for number, link in enumerate(links):
-        if number not in joining.used:
-            if link.confidence < TRUSTED_ABOVE or joining.home[link.source] != joining.home[link.target]:
-                continue
-            allowed = min(_TOLERANCE + _DRIFT * steps[link.source, link.target] ** 1.5, _MOST_DRIFT)
-            if link_gap(link, joining.groups[joining.home[link.source]]) > allowed * voxel:
-                continue
-        kept.append(link)
+        if link.confidence >= TRUSTED_ABOVE and joining.home[link.source] == joining.home[link.target]:
+            length = steps[link.source, link.target]
+            most = max(_MOST_DRIFT, _LOOP_DRIFT * length * (link.confidence >= _SURE_LINK))
+            allowed = min(_TOLERANCE + _DRIFT * length**1.5, most)
+            if link_gap(link, joining.groups[joining.home[link.source]]) <= allowed * voxel:
+                kept.add(number)
     return kept

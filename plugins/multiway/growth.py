@@ -9,6 +9,7 @@ from o3d_lepard.plugins.multiway import partners
 from o3d_lepard.plugins.multiway.assembly import JOINING_CONFIDENCE, Assembly, assemble, link_gap
 from o3d_lepard.plugins.multiway.links import Link, Task, Work
 from o3d_lepard.plugins.multiway.pose_graph import Poses, optimised
+from o3d_lepard.plugins.multiway.sight import trespass
 from o3d_lepard.plugins.multiway.store import Runner
 
 _PARTNERS = 8  # by likeness, beside the two neighbours in the given order
@@ -22,6 +23,9 @@ _SURE = 0.995  # below it, one look may have overlooked a rival
 _TELLING_OVERLAP = 0.3
 _AGREEING = 2.0  # in coarse voxels
 _REFUTATION = 1.4  # a look misses about one such pair in four
+# In generated rooms, 86% of right joins trespass less than this, and 13% of wrong ones.
+_USUAL_TRESPASS = 0.1
+_TRESPASSING = 12.0  # the evidence in each unit beyond it
 
 
 class Growth:
@@ -56,7 +60,7 @@ class Growth:
             self._tried |= {("look", a, b) for _, a, b in new}  # no look may replace a search's link
             ordered = sorted(new.values(), key=lambda task: task.work == "search")
             self._links |= {link[:2]: link for link in self._runner.run(ordered, title)}
-            model = assemble(len(self._pieces), list(self._links.values()), self._voxel, self._doubt)
+            model = assemble(len(self._pieces), list(self._links.values()), self._voxel, self)
             if not self._wanted:
                 break
         return model
@@ -88,12 +92,16 @@ class Growth:
             pairs |= {(min(index, other), max(index, other)) for other in _largest(shares, count)}
         return sorted(pairs)
 
-    def _doubt(self, own: Poses, other: Poses, links: list[Link]) -> float:
+    def by_sight(self, own: Poses, other: Poses) -> float:
+        return _TRESPASSING * max(0, trespass(self._pieces, own, other, self._voxel) - _USUAL_TRESPASS)
+
+    def by_trial(self, own: Poses, other: Poses, links: list[Link]) -> float:
         """Scans that a join lays well over each other should match that way. Notes those still to try."""
         poses, surest = own | other, max(links, key=lambda link: link.confidence)
         if surest.confidence < _SURE and ("search", *surest[:2]) not in self._tried:
             self._wanted.append(Task("search", surest.source, surest.target))
-        if surest.confidence < JOINING_CONFIDENCE:  # scans that share a surface make the same mistakes
+        # Scans that share a surface make the same mistakes, so weak links need a witness of another kind.
+        if surest.confidence < JOINING_CONFIDENCE and self.by_sight(own, other):
             return np.inf
         shares = partners.overlaps(self._pieces, poses, self._voxel, own if len(own) < len(other) else other)
         across = {
@@ -110,8 +118,16 @@ class Growth:
                 refuting += 1
         return _REFUTATION * refuting
 
+    def _relaxed(self, group: Poses, links: list[Link]) -> Poses:
+        """The tolerance starts wide, or a link that closes a long loop would count as wrong."""
+        gap = max((link_gap(link, group) for link in links if link.source in group), default=0)
+        for tolerance in (2 * gap, self._voxel / 2)[gap < self._voxel :]:
+            group = optimised(group, links, tolerance)
+        return group
+
     def _refined(self, model: Assembly) -> Assembly:
         """By ICP between the scans that the model says overlap most."""
+        model = model._replace(groups=[self._relaxed(group, model.links) for group in model.groups])
         poses = {index: pose for group in model.groups for index, pose in group.items()}
         pairs = [pair for group in model.groups for pair in self._overlapping(group, _REFINED_PARTNERS)]
         tasks = [Task("refine", a, b, np.linalg.inv(poses[b]) @ poses[a]) for a, b in pairs]
