@@ -49,11 +49,10 @@ def _match(network: Lepard, *inputs: Tensor) -> tuple[Tensor, ...]:
     return *best_matches(similarity), *features
 
 
-def _rematch(network: Lepard, placed: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+def _rematch(network: Lepard, placed: Tensor, *inputs: Tensor, per_point: int = 2) -> tuple[Tensor, ...]:
     half = len(Encoding._fields)
-    return tuple(
-        best_matches(network.rematch([Encoding(*inputs[:half]), Encoding(*inputs[half:])], placed)[1])
-    )
+    middle = network.rematch([Encoding(*inputs[:half]), Encoding(*inputs[half:])], placed)[1]
+    return tuple(best_matches(middle, per_point))
 
 
 def _rematch_at_pose(network: Lepard, pose: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
@@ -106,7 +105,9 @@ _LEPARD_UNITS = {
     "estimate": Unit(_estimate, ("source", "target", "weights", "seeds"), Proposals._fields),
 }
 _DEFORMABLE_UNITS = _LEPARD_UNITS | {
-    "rematch": Unit(_rematch, ("placed", *_for_both_sides(*Encoding._fields)), Matches._fields),
+    "rematch": Unit(
+        partial(_rematch, per_point=1), ("placed", *_for_both_sides(*Encoding._fields)), Matches._fields
+    ),
     "estimate": Unit(_estimate_warp, ("source", "target", "confidence", "points"), ("weights", "poses")),
 }
 

@@ -5,14 +5,15 @@ from torch import Tensor
 
 from o3d_lepard.lightning_modules import metrics
 from o3d_lepard.lightning_modules.examples import Batch, Level, true_gaps
-from o3d_lepard.lightning_modules.losses import PARTNER_GAP, match_loss
+from o3d_lepard.lightning_modules.losses import PARTNER_GAP, match_loss, region_loss
 from o3d_lepard.lightning_modules.networks import warping
+from o3d_lepard.lightning_modules.networks.deformable import DeformableLepard
 from o3d_lepard.lightning_modules.networks.estimation import apply_poses
-from o3d_lepard.lightning_modules.networks.lepard import Lepard
 from o3d_lepard.lightning_modules.networks.matching import Similarity, best_matches, matched_points
 from o3d_lepard.lightning_modules.recipe import Recipe
 from o3d_lepard.lightning_modules.recipe_module import RecipeModule
-from o3d_lepard.matches import DEFORMABLE_MATCHES, REMATCHES
+from o3d_lepard.lightning_modules.shapes.animations import REGIONS
+from o3d_lepard.matches import REMATCHES
 from o3d_lepard.model_file import SHIPPED_DEFORMABLE, DeformableArchitecture, ModelCard
 
 _RIGHT_WITHIN = 0.75  # about 4DMatch's 4 cm, on a person
@@ -22,21 +23,24 @@ class DeformableModule(RecipeModule):
     """Matches, warps the source by its matches, and matches again, twice. Lengths are coarse voxels."""
 
     shipped = SHIPPED_DEFORMABLE
-    network: Lepard
+    network: DeformableLepard
 
     def __init__(self, card: ModelCard[DeformableArchitecture], recipe: Recipe) -> None:
         super().__init__(card, recipe)
-        self.network = Lepard(card.architecture)
+        self.network = DeformableLepard(card.architecture, REGIONS)
         self.nfmr = metrics.NonRigidMatchRecall(_RIGHT_WITHIN)
         self.inlier_ratio = metrics.InlierRatio(_RIGHT_WITHIN)
         self.flow = metrics.FlowScores(_RIGHT_WITHIN / 0.04)
 
-    def training_step(self, batch: Batch) -> Tensor:
-        return self.total_loss(self._stages(batch)[0], len(batch.pose))
+    def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
+        # The first stage decides which limb is which, so the later ones see only a step's last batch.
+        is_last = (batch_idx + 1) % (accumulated := self.trainer.accumulate_grad_batches) == 0
+        losses = self._stages(batch, is_last * max(1, accumulated / 3))[0]
+        return self.total_loss(losses, len(batch.pose))
 
     def validation_step(self, batch: Batch) -> None:
         losses, last = self._stages(batch)
-        rows, columns, _ = (field[0, :DEFORMABLE_MATCHES] for field in best_matches(last))
+        rows, columns, _ = (field[0, : batch.middle_valid[0].sum()] for field in best_matches(last, 1))
         start, truth = apply_poses(batch.source.middle, batch.pose)[0], batch.middle_places[0]
         ends, nearest = batch.target.middle[0, columns], true_gaps(batch, "middle")[0].amin(1)
         seen = nearest <= nearest.min().clamp(min=PARTNER_GAP)
@@ -53,16 +57,20 @@ class DeformableModule(RecipeModule):
         self.log_dict(dict(zip(names, self.flow.compute(), strict=True)), sync_dist=True)
         self.flow.reset()
 
-    def _stages(self, batch: Batch) -> tuple[dict[str, Tensor], Similarity]:
+    def _stages(self, batch: Batch, rematch_weight: float = 1.0) -> tuple[dict[str, Tensor], Similarity]:
         """The losses, and the last similarity."""
         gaps, middle_gaps = true_gaps(batch, "coarse"), true_gaps(batch, "middle")
-        last, clouds = self.network.encode_and_match(batch.source, batch.target, batch.coarse_valid)
+        last, clouds = self.network.encode_and_match(
+            batch.source, batch.target, batch.coarse_valid, batch.middle_valid
+        )
         losses = {"first": match_loss(last, gaps, batch.coarse_valid)}
-        for stage in range(REMATCHES):
+        for side, cloud, regions in zip(("source", "target"), clouds, batch.regions, strict=True):
+            losses[f"{side}_region"] = region_loss(self.network.region_head(cloud.coarse_features), regions)
+        for stage in range(REMATCHES if rematch_weight else 0):
             placed = _warped(last, batch, "middle" if stage else "coarse", batch.source.coarse)
             coarse, last = self.network.rematch(clouds, placed, batch.coarse_valid, batch.middle_valid)
-            losses[f"coarse_{stage}"] = match_loss(coarse, gaps, batch.coarse_valid) / 4
-            losses[f"middle_{stage}"] = match_loss(last, middle_gaps, batch.middle_valid) / 2
+            losses[f"coarse_{stage}"] = match_loss(coarse, gaps, batch.coarse_valid) * rematch_weight / 4
+            losses[f"middle_{stage}"] = match_loss(last, middle_gaps, batch.middle_valid) * rematch_weight / 2
         return losses, last
 
 
@@ -70,4 +78,4 @@ class DeformableModule(RecipeModule):
 def _warped(similarity: Similarity, batch: Batch, level: Level, points: Tensor) -> Tensor:
     ends = getattr(batch.source, level), getattr(batch.target, level)
     with torch.autocast(points.device.type, enabled=False):
-        return warping.warp(*matched_points(similarity, *ends, DEFORMABLE_MATCHES), points)
+        return warping.warp(*matched_points(similarity, *ends, None, 2 if level == "coarse" else 1), points)

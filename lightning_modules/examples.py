@@ -12,6 +12,7 @@ from torch import Tensor
 
 from o3d_lepard.lightning_modules.networks.geometry import squared_distances
 from o3d_lepard.lightning_modules.scenes.pairs import ScanPair
+from o3d_lepard.lightning_modules.shapes.animations import NO_REGION, mirrored_regions
 from o3d_lepard.poses import make_pose, move, random_rotation, rescale
 from o3d_lepard.pyramid import Pyramid, build_pyramid
 from o3d_lepard.surface import Surface, grid_rotation, shared_voxels
@@ -30,6 +31,7 @@ class Example(NamedTuple):
     frames: tuple[np.ndarray, ...]  # from each cloud, scaled to the scene's unit, into the scene
     middle_places: np.ndarray  # where the source's points belong among the target's
     coarse_places: np.ndarray
+    regions: list[np.ndarray]  # of each cloud's coarse points
 
     def in_scene(self, *points: np.ndarray) -> list[np.ndarray]:
         """Source and target points where they were scanned."""
@@ -44,6 +46,7 @@ class Batch(NamedTuple):
     coarse_places: Tensor
     coarse_valid: tuple[Tensor, Tensor]
     middle_valid: tuple[Tensor, Tensor]
+    regions: list[Tensor]
 
     def mirrored(self) -> Batch:
         """Through the origin, which leaves rotations as they are."""
@@ -60,6 +63,7 @@ class Batch(NamedTuple):
             -self.coarse_places,
             self.coarse_valid,
             self.middle_valid,
+            [mirrored_regions(own) for own in self.regions],
         )
 
 
@@ -72,17 +76,24 @@ def make_example(rng: np.random.Generator, pair: ScanPair, budgets: Sequence[int
     pose = rescale(make_pose(rotation, rotation @ source.centre - target.centre), 1 / voxels[-1])
     pyramids = [build_pyramid(surface.points, voxels, grid_rotation(0)) for surface in surfaces]
     frames = tuple(make_pose(r.T, s.centre @ r) for r, s in zip(rotations, surfaces, strict=True))
+
+    def scanned(side: int, points: np.ndarray) -> np.ndarray:
+        tree = KDTree(pair[side], balanced_tree=False, compact_nodes=False)
+        return tree.query(move(points * voxels[-1], frames[side]))[1]
+
     places = np.r_[pyramids[0].middle, pyramids[0].coarse]
     if pair.moved is not None:
-        scanned = move(places * voxels[-1], frames[0])
-        nearest = KDTree(pair.source, balanced_tree=False, compact_nodes=False).query(scanned)[1]
-        places = move(pair.moved[nearest], np.linalg.inv(frames[0])) / voxels[-1]
+        places = move(pair.moved[scanned(0, places)], np.linalg.inv(frames[0])) / voxels[-1]
     middle, coarse = np.split(move(places, pose).astype(np.float32), [len(pyramids[0].middle)])
-    return Example(pyramids[0], pyramids[1], pose.astype(np.float32), voxels[-1], frames, middle, coarse)
+    regions = [np.full(own.coarse.shape, NO_REGION) for own in pyramids]
+    if pair.regions:
+        regions = [pair.regions[side][scanned(side, own.coarse)] for side, own in enumerate(pyramids)]
+    pose = pose.astype(np.float32)
+    return Example(pyramids[0], pyramids[1], pose, voxels[-1], frames, middle, coarse, regions)
 
 
 def collate(examples: Sequence[Example]) -> Batch:
-    sources, targets, poses, _, _, middle_places, coarse_places = zip(*examples, strict=True)
+    sources, targets, poses, _, _, middle_places, coarse_places, regions = zip(*examples, strict=True)
     source, target = (
         Pyramid(*map(_padded, Pyramid._fields, zip(*clouds, strict=True))) for clouds in (sources, targets)
     )
@@ -95,7 +106,9 @@ def collate(examples: Sequence[Example]) -> Batch:
         return first, second
 
     places = _padded("middle", middle_places), _padded("coarse", coarse_places)
-    return Batch(source, target, torch.from_numpy(np.stack(poses)), *places, valid("coarse"), valid("middle"))
+    pose, sides = torch.from_numpy(np.stack(poses)), zip(*regions, strict=True)
+    padded = [_padded("coarse", own, NO_REGION) for own in sides]
+    return Batch(source, target, pose, *places, valid("coarse"), valid("middle"), padded)
 
 
 def true_gaps(batch: Batch, level: Level) -> Tensor:
@@ -107,10 +120,10 @@ def true_gaps(batch: Batch, level: Level) -> Tensor:
     return squared_distances(places, torch.where(target_valid[..., None], target / voxel, -1e3))
 
 
-def _padded(field: str, arrays: Sequence[np.ndarray]) -> Tensor:
+def _padded(field: str, arrays: Sequence[np.ndarray], fill: int = 0) -> Tensor:
     step = _PADDING_STEPS.get(field.partition("_")[0], 1)
     length = -(-max(map(len, arrays)) // step) * step
-    padded = np.zeros((len(arrays), length, *arrays[0].shape[1:]), arrays[0].dtype)
+    padded = np.full((len(arrays), length, *arrays[0].shape[1:]), fill, arrays[0].dtype)
     for row, array in zip(padded, arrays, strict=True):
         row[: len(array)] = array
     return torch.from_numpy(padded)

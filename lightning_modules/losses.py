@@ -5,6 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from o3d_lepard.lightning_modules.networks.matching import Similarity
+from o3d_lepard.lightning_modules.shapes.animations import NO_REGION
 
 PARTNER_GAP = 0.7  # a point has a partner if the squared gap to one, in voxels, is less
 _SOFTNESS = 0.2
@@ -30,6 +31,12 @@ def match_loss(similarity: Similarity, squared_gaps: Tensor, valid: tuple[Tensor
         noticing = (noticing * real).sum(1) / real.sum(1)
         losses.append(placing + noticing)
     return torch.stack(losses).mean()
+
+
+def region_loss(logits: Tensor, regions: Tensor) -> Tensor:
+    """Cross-entropy of B x N x 3R logits for the points' regions (B x N x 3). Unknown ones count as zero."""
+    logits = logits.float().reshape(regions.numel(), -1)
+    return F.cross_entropy(logits, regions.flatten(), ignore_index=NO_REGION, reduction="none").mean()
 
 
 def inlier_loss(logits: Tensor, labels: Tensor, balanced: bool = False) -> Tensor:

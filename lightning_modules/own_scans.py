@@ -133,7 +133,7 @@ def _check_pairs(pairs: list[KnownPair]) -> None:
 
 
 def _pairs_along(trajectory: Path, scans: list[Path]) -> list[KnownPair]:
-    poses = read_trajectory(trajectory)
+    poses = np.array([*read_trajectory(trajectory).values()])
     if len(poses) != len(scans):
         raise InputError(f"{trajectory} has {len(poses)} poses, and its folder has {len(scans)} scans")
 

@@ -86,13 +86,14 @@ class RecipeModule(lightning.LightningModule):
     def from_model(cls, recipe: Recipe, path: Path | None = None) -> Self:
         """By default from the shipped model. A deformable Lepard may start from a rigid one."""
         model = ModelFile.read(path := path or cls.shipped)
-        if recipe.method == "deformable" and isinstance(rigid := model.card.architecture, LepardArchitecture):
+        rigid = model.card.architecture
+        if extends := recipe.method == "deformable" and type(rigid) is LepardArchitecture:
             model = replace(
                 model, card=replace(model.card, architecture=DeformableArchitecture(**vars(rigid)))
             )
         model.require(recipe.method, path)
         module = cls(model.card, recipe)
-        module.network.load_state_dict(safetensors.torch.load(model.weights))
+        module.network.load_state_dict(safetensors.torch.load(model.weights), strict=not extends)
         return module
 
     @staticmethod

@@ -16,7 +16,6 @@ BUDGETS = 4096, 1152, 352  # points per cloud; a plugin matches the first, and t
 FEWEST_ROWS = 48  # the graphs pick fixed numbers of neighbours, so fewer matches are padded
 NEIGHBOURS = 16
 LEPARD_MATCHES = 192  # of one look's, the most that are worth estimating from
-DEFORMABLE_MATCHES = 704  # likewise, for a warp
 LEPARD_INLIER = 1.05  # in coarse voxels
 REMATCHES = 2  # of a shape that bends, each after a warp by the matches before
 _FARTHEST = 1e6  # in inlier distances; the square of a far stray would overflow single precision

@@ -69,17 +69,14 @@ def merge(
         device=device,
         threads=threads,
     )
-    is_stranded = still in result.unplaced
-    found = (
-        {} if is_stranded else {index: pose for index, pose in enumerate(result.poses) if pose is not None}
-    )
+    found = {index: pose for index, pose in enumerate(result.poses) if pose is not None}
     lines = [f"{len(found)} of {len(files)} scans have a place in the model."]
     for group in result.groups:
         if group != result.main:
             lines.append(f"These fit each other, but not the model: {', '.join(names[k] for k in group)}")
     if result.unplaced:
         lines.append(f"These fit nowhere: {', '.join(names[k] for k in result.unplaced)}")
-    if is_stranded:
+    if still in result.unplaced:
         lines.append("The reference is one of them; choose another, or none.")
     if not (found and outputs):
         lines.append("Nothing is written." if outputs else "-o, --poses or --json would give you the result.")

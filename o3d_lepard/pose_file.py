@@ -53,17 +53,27 @@ def read_log(path: Path, size: int) -> dict[tuple[int, int], np.ndarray]:
 
 
 def read_rough_poses(path: Path, scans: int) -> list[np.ndarray | None]:
-    """As `read_trajectory`, but a .log like those that we write may leave scans out."""
-    records = read_log(path, 4) if path.suffix.lower() == ".log" else {}
-    if records and all(first == second and 0 <= first < scans for first, second in records):
-        return [records.get((index, index)) for index in range(scans)]
-    return list(read_trajectory(path))
+    """A .log, whose records name their scans, may leave some out."""
+    poses = read_trajectory(path)
+    if path.suffix.lower() == ".log" and poses.keys() <= set(range(scans)):
+        return [poses.get(index) for index in range(scans)]
+    return list(poses.values())
 
 
-def read_trajectory(path: Path) -> np.ndarray:
-    """N x 4 x 4, from a .log, or from rows of 12 or 16 numbers (KITTI), or of 8 (TUM)."""
-    if path.suffix.lower() == ".log":
-        return np.array([pose for _, pose in sorted(read_log(path, 4).items(), key=lambda item: item[0])])
+def read_trajectory(path: Path) -> dict[int, np.ndarray]:
+    """By scan, in order: from a .log, or from rows of 12 or 16 numbers (KITTI), or of 8 (TUM)."""
+    if path.suffix.lower() != ".log":
+        return dict(enumerate(_read_pose_rows(path)))
+    records = read_log(path, 4)
+    # Redwood's own files number a record "4 4 5" or "3 4 5", and others repeat one of the numbers.
+    column = len({second for _, second in records}) == len(records)
+    poses = {key[column]: records[key] for key in sorted(records)}
+    if len(poses) < len(records):
+        raise InputError(f"cannot read {path}: it lists poses between pairs, and not one for each scan")
+    return poses
+
+
+def _read_pose_rows(path: Path) -> np.ndarray:
     try:
         rows = read_table(path).values
         if rows.shape[1] == 8:  # a time, a shift and a quaternion

@@ -4,7 +4,7 @@ import os
 import sys
 from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -101,10 +101,7 @@ def draw_panel(
     layers: list[Layer], lines: Iterable[np.ndarray] = (), marks: Iterable[Mark] = ()
 ) -> Image.Image:
     """Shaded dots, seen from +z and drawn from far to near, under `lines` (2 x 3 each) and `marks`."""
-    points, spacing = (
-        np.concatenate([sheet.points for sheet, _ in layers]) * (1, -1, 1),
-        layers[0].sheet.spacing,
-    )
+    points, spacing = np.concatenate([sheet.points for sheet, _ in layers]), layers[0].sheet.spacing
     colours = np.concatenate(
         [
             (0.45 + 0.55 * np.abs(sheet.normals @ (0.36, 0.48, 0.8)))[:, None] * np.asarray(own)
@@ -114,15 +111,14 @@ def draw_panel(
     size = np.multiply(_PANEL, _OVERSAMPLING)
     low, high = np.percentile(points[:, :2], [0.1, 99.9], axis=0)
     zoom = ((size - 2 * _MARGIN * _OVERSAMPLING) / np.maximum(high - low, spacing)).min()
-    pixels = (points[:, :2] - (low + high) / 2) * zoom + size / 2
-    panel = Image.new("RGB", tuple(size), "white")
+
+    def on_panel(places: np.ndarray) -> Any:
+        return ((places[..., :2] - (low + high) / 2) * (zoom, -zoom) + size / 2).tolist()
+
+    panel, order = Image.new("RGB", tuple(size), "white"), np.argsort(points[:, 2])
     pen = ImageDraw.Draw(panel)
-    for index in np.argsort(points[:, 2]):
-        pen.circle(pixels[index].tolist(), max(0.55 * zoom * spacing, _OVERSAMPLING), tuple(colours[index]))
-
-    def on_panel(places: np.ndarray) -> list[float]:
-        return ((places[..., :2] * (1, -1) - (low + high) / 2) * zoom + size / 2).ravel().tolist()
-
+    for pixel, colour in zip(on_panel(points[order]), colours[order], strict=True):
+        pen.circle(pixel, max(0.55 * zoom * spacing, _OVERSAMPLING), tuple(colour))
     for ends in lines:
         pen.line(on_panel(ends), "#333", _OVERSAMPLING)
     for place, colour, label in marks:

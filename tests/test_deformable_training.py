@@ -34,7 +34,7 @@ def distances_to(vertices, triangles, points):
 
 @pytest.mark.parametrize("kind", SHAPES)
 def test_shapes_bend_without_stretching_and_the_flow_ends_on_them(kind, rng):
-    frames, triangles = shape = moving.animation(kind)
+    frames, triangles, _ = shape = moving.animation(kind)
     before, after = (np.linalg.norm(np.subtract(*own[triangles[:, :2].T]), axis=1) for own in frames[:2])
     assert np.median(np.abs(np.log(after / before))) < 0.08
     assert np.linalg.norm(frames[0] - frames[-1], axis=1).mean() > 0.03

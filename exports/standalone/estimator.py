@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from o3d_lepard.evidence import inlier_probabilities
+from o3d_lepard.evidence import inlier_probabilities, match_votes
 from o3d_lepard.exports.standalone.icp import make_poses
 from o3d_lepard.exports.standalone.preparation import even_rows, finite_rows, median
 from o3d_lepard.exports.standalone.thinning import GOLDEN, Cloud, nearest
@@ -61,7 +61,7 @@ class Estimation(nn.Module):
         own, other = ends.chunk(2, -1)
         # A handful of matches is too few for the network, and one fit to them all may do better.
         poses = torch.cat([poses[:, :1], fit_poses(own, other, valid.float()[:, None])], 1)
-        support = ((1 - squared_residuals(own, other, poses)).relu() * valid.float()[:, None]).sum(-1)
+        support = match_votes(valid.float()[:, None], squared_residuals(own, other, poses), 1.0).sum(-1)
         pose = torch.where((support[:, 1] > support[:, 0])[:, None, None], poses[:, 1], poses[:, 0])
         pose = refine_on_matches(own, other, pose[:, None], 1.0, _REFITS)
         by_network = (0 * valid.float()).scatter(1, rows, seen)

@@ -8,7 +8,7 @@ from o3d_lepard.exports.standalone.preparation import Prepared, prepare
 from o3d_lepard.lightning_modules.networks import warping
 from o3d_lepard.lightning_modules.networks.lepard import Encoding, Lepard
 from o3d_lepard.lightning_modules.networks.matching import Masks, Similarity, matched_points
-from o3d_lepard.matches import DEFORMABLE_MATCHES, REMATCHES
+from o3d_lepard.matches import REMATCHES
 from o3d_lepard.model_file import ModelCard
 
 
@@ -26,7 +26,7 @@ class GivenMatches(NamedTuple):
 
 def first_look(lepard: Lepard, prepared: Prepared) -> tuple[Similarity, list[Encoding]]:
     """As `Lepard.encode_and_match`, with all the clouds encoded in one batch."""
-    encoded = lepard.encoder(prepared.pyramid)
+    encoded = lepard.encoder(prepared.pyramid, (prepared.levels[1].valid, prepared.levels[2].valid))
     clouds = [Encoding(*own) for own in zip(*(field.chunk(2) for field in encoded), strict=True)]
     return lepard.match_encodings(clouds, _masks(prepared, 2))
 
@@ -46,11 +46,11 @@ class DeformableMatcher(nn.Module):
         prepared = prepare(source, target, self.budgets)
         coarse, middle = prepared.pyramid.coarse.chunk(2), prepared.pyramid.middle.chunk(2)
         similarity, clouds = first_look(self.lepard, prepared)
-        matches = matched_points(similarity, coarse[0], coarse[1], DEFORMABLE_MATCHES)
+        matches = matched_points(similarity, coarse[0], coarse[1], None)
         for _ in range(REMATCHES):
             placed = warping.warp(*matches, coarse[0])
             similarity = self.lepard.rematch(clouds, placed, _masks(prepared, 2), _masks(prepared, 1))[1]
-            matches = matched_points(similarity, middle[0], middle[1], DEFORMABLE_MATCHES)
+            matches = matched_points(similarity, middle[0], middle[1], None, per_point=1)
         return as_given(Matched(*matches[:2], warping.locally_consistent(*matches)), prepared)
 
 

@@ -139,13 +139,17 @@ class GeometricAttention(nn.Module):
         self.pair_out = nn.Linear(HEADS * EDGE_WIDTH, width, bias=False)
 
     def forward(self, x: Tensor, pairs: Tensor, valid: Tensor | None) -> Tensor:
+        return self.attend(x, pairs, valid)[0]
+
+    def attend(self, x: Tensor, pairs: Tensor, valid: Tensor | None) -> tuple[Tensor, Tensor]:
+        """Also gives the weights."""
         normed = self.plain.norm(x)
         steering = (self.pair_query(normed) / 2).unflatten(-1, (HEADS, EDGE_WIDTH)) @ pairs.mT
         scores = self.plain.scores(normed, normed, (None, None)) + steering.transpose(1, 2)
         weights = _attention_weights(scores, valid)
         content = _join_heads(weights @ _split_heads(self.plain.value(normed)))
         layout = (weights.transpose(1, 2) @ pairs).flatten(2)
-        return x + self.plain.out(content) + self.pair_out(layout)
+        return x + self.plain.out(content) + self.pair_out(layout), weights
 
 
 def interpolate(values: Tensor, squared_gaps: Tensor) -> Tensor:

@@ -49,7 +49,8 @@ class Encoder(nn.Module):
         self.to_coarse = PointConv(middle, coarse, strided=True)
         self.coarse = PointConv(coarse, coarse)
 
-    def forward(self, cloud: Pyramid[Tensor]) -> Encoding:
+    def forward(self, cloud: Pyramid[Tensor], valid: Masks = NO_PADDING) -> Encoding:
+        """`valid` (middle, coarse) is for subclasses; no real point links to padding."""
         fine = geometry.make_surfels(cloud.fine, geometry.take(cloud.fine, cloud.fine_to_fine[..., :10]))
         middle = geometry.make_surfels(
             cloud.middle, geometry.take(cloud.fine, cloud.middle_to_fine[..., :12])
@@ -116,10 +117,12 @@ class RotaryBlock(nn.Module):
 class Lepard(nn.Module):
     """`encoder` takes one cloud; `match` and `rematch` take a source and a target, in that order."""
 
+    encoder_type = Encoder
+
     def __init__(self, architecture: LepardArchitecture) -> None:
         super().__init__()
         fine, middle, coarse = architecture.widths
-        self.encoder = Encoder(fine, middle, coarse)
+        self.encoder = self.encoder_type(fine, middle, coarse)
         self.pairs = nn.Sequential(EdgeEmbedding(2 * EDGE_WIDTH), Linear(2 * EDGE_WIDTH, EDGE_WIDTH))
         self.blocks = nn.ModuleList(InvariantBlock(coarse) for _ in range(architecture.blocks))
         self.first_head = MatchHead(coarse, coarse // 2)
@@ -139,9 +142,14 @@ class Lepard(nn.Module):
         return self.first_head(*features, valid), features
 
     def encode_and_match(
-        self, source: Pyramid[Tensor], target: Pyramid[Tensor], valid: Masks = NO_PADDING
+        self,
+        source: Pyramid[Tensor],
+        target: Pyramid[Tensor],
+        valid: Masks = NO_PADDING,
+        middle_valid: Masks = NO_PADDING,
     ) -> tuple[Similarity, list[Encoding]]:
-        return self.match_encodings([self.encoder(source), self.encoder(target)], valid)
+        clouds = [self.encoder(own, (middle_valid[k], valid[k])) for k, own in enumerate((source, target))]
+        return self.match_encodings(clouds, valid)
 
     def match_encodings(self, clouds: list[Encoding], valid: Masks) -> tuple[Similarity, list[Encoding]]:
         """Also gives the clouds as `rematch` takes them."""

@@ -44,12 +44,12 @@ class MatchHead(nn.Module):
         )
 
 
-def best_matches(similarity: Similarity) -> Matches:
-    """Each source point's two best matches."""
+def best_matches(similarity: Similarity, per_point: int = 2) -> Matches:
+    """Each source point's best matches."""
     scores, source_logits, target_logits = similarity
     by_row = scores.log_softmax(2) + F.logsigmoid(source_logits)[:, :, None]
     by_column = scores.log_softmax(1) + F.logsigmoid(target_logits)[:, None]
-    log_product, columns = (by_row + by_column).topk(2)
+    log_product, columns = (by_row + by_column).topk(per_point)
     log_product, order = log_product.flatten(1).sort(descending=True)
     rows = torch.arange(scores.shape[1], device=scores.device)[None, :, None].expand_as(columns)
     return Matches(
@@ -58,8 +58,8 @@ def best_matches(similarity: Similarity) -> Matches:
 
 
 def matched_points(
-    similarity: Similarity, source: Tensor, target: Tensor, count: int
+    similarity: Similarity, source: Tensor, target: Tensor, count: int | None, per_point: int = 2
 ) -> tuple[Tensor, Tensor, Tensor]:
     """The best matches' two ends, and their confidence."""
-    rows, columns, confidence = (field[:, :count] for field in best_matches(similarity))
+    rows, columns, confidence = (field[:, :count] for field in best_matches(similarity, per_point))
     return take(source, rows), take(target, columns), confidence

@@ -28,6 +28,7 @@ class ScanPair(NamedTuple):
     target: np.ndarray
     overlap: float  # the share of the smaller scan's area that the other one sees; NaN if unknown
     moved: np.ndarray | None = None  # for a shape that bends, where each source point has gone
+    regions: tuple[np.ndarray, np.ndarray] | None = None  # for a generated body, each scan's anatomy
 
 
 type PairSource = Callable[[np.random.Generator], Iterator[ScanPair]]

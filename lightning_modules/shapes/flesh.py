@@ -42,6 +42,7 @@ class Skeleton:
     def __init__(self) -> None:
         self.bones: list[Bone] = []
         self.lumps: list[Lump] = []
+        self.twins: dict[int, int] = {}  # from a bone on the right to the one on the left
 
     def bone(self, parent: int, joint: ArrayLike, *limits: float | tuple[float, float]) -> int:
         """A limit that is one number holds both ways."""
@@ -61,6 +62,7 @@ class Skeleton:
         def twin(bone: int) -> int:
             return bone + count if bone >= first_bone else bone
 
+        self.twins |= {twin(bone): bone for bone in range(first_bone, len(self.bones))}
         self.bones += [
             Bone(twin(b.parent), b.joint * flip, b.limits * -flip) for b in self.bones[first_bone:]
         ]

@@ -1,6 +1,7 @@
 """Pairs of depth renders of an animation, with where each source point has gone."""
 
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numba
 import numpy as np
@@ -19,6 +20,13 @@ _FEWEST_POINTS = 800
 _TRIES = 7  # for pairs, on one animation
 _RIGID_SHARE = 0.04
 _WIDEST_SWING = 135  # degrees between the cameras
+_FUSED_SHARE = 0.06
+
+
+class _Scan(NamedTuple):
+    points: np.ndarray
+    moved: np.ndarray  # where those spots are in the other frame
+    vertices: np.ndarray  # the index of one that is next to each
 
 
 def endless_moved_pairs(rng: np.random.Generator, odds: Mapping[str, float]) -> Iterator[ScanPair]:
@@ -26,23 +34,33 @@ def endless_moved_pairs(rng: np.random.Generator, odds: Mapping[str, float]) -> 
     dice = Dice(rng)
     while True:
         kind = dice.pick(list(odds), list(odds.values()))
-        yield from rendered_pairs(dice, SHAPES[kind](dice)) if kind in SHAPES else scene_pairs(rng, kind)
+        if kind in SHAPES:
+            yield from rendered_pairs(dice, SHAPES[kind](dice), _FUSED_SHARE)
+        else:
+            yield from scene_pairs(rng, kind)
 
 
-def rendered_pairs(dice: Dice, animation: Animation) -> Iterator[ScanPair]:
-    frames, triangles = animation
+def rendered_pairs(dice: Dice, animation: Animation, fused_share: float = 0.0) -> Iterator[ScanPair]:
+    """`fused_share` of the scans join several views."""
+    frames, triangles, regions = animation
+
+    def scan(vertices: np.ndarray, moved: np.ndarray, camera: np.ndarray, length: float) -> _Scan:
+        others = [random_rotation(dice.rng) for _ in dice.times(1, 5)] if dice.chance(fused_share) else []
+        views = [_render(dice, vertices, moved, triangles, own, length) for own in (camera, *others)]
+        return _Scan(*map(np.concatenate, zip(*views, strict=True)))
+
     for _ in range(_TRIES):
         first, second = dice.rng.choice(len(frames), 2, replace=len(frames) < 2)
         before, after = frames[first], frames[first if dice.chance(_RIGID_SHARE) else second]
         length, camera = np.ptp(before, axis=0).max(), random_rotation(dice.rng)
         swing = Rotation.from_euler("x", _WIDEST_SWING * dice.between(0, 1) ** 0.7, degrees=True).as_matrix()
-        source, destinations = _render(dice, before, after, triangles, camera, length)
-        target = _render(dice, after, after, triangles, swing @ camera, length)[0]
-        if min(len(source), len(target)) >= _FEWEST_POINTS:
-            tree, reach = KDTree(target, balanced_tree=False), SEEN_WITHIN * length
-            overlap = float(np.isfinite(tree.query(destinations[::16], distance_upper_bound=reach)[0]).mean())
+        source, target = scan(before, after, camera, length), scan(after, after, swing @ camera, length)
+        if min(len(source.points), len(target.points)) >= _FEWEST_POINTS:
+            tree, reach = KDTree(target.points, balanced_tree=False), SEEN_WITHIN * length
+            overlap = float(np.isfinite(tree.query(source.moved[::16], distance_upper_bound=reach)[0]).mean())
             if overlap >= _LEAST_OVERLAP:
-                yield ScanPair(source, target, overlap, destinations)
+                known = None if regions is None else (regions[source.vertices], regions[target.vertices])
+                yield ScanPair(source.points, target.points, overlap, source.moved, known)
 
 
 def _render(
@@ -52,8 +70,8 @@ def _render(
     triangles: np.ndarray,
     camera: np.ndarray,
     length: float,
-) -> tuple[np.ndarray, np.ndarray]:
-    """What a depth camera measures of the mesh, and where those spots are on the `moved` one."""
+) -> _Scan:
+    """What a depth camera measures of the mesh."""
     distance, pixel = length * dice.between(1.2, 3), length / dice.between(130, 230)
     local = (vertices - (vertices.min(0) + vertices.max(0)) / 2) @ camera.T + (0, 0, distance)
     screen = local[:, :2] / local[:, 2:] * (distance / pixel)
@@ -69,7 +87,8 @@ def _render(
     if dice.chance(0.06):
         kept &= dice.rng.random(len(points)) < dice.between(0.15, 0.5)
     noise = length * dice.scale(0.0003, 0.004) * dice.chance(0.55)
-    return points[kept] + dice.rng.normal(0, noise, (kept.sum(), 1)) * camera[2], destinations[kept]
+    measured = points[kept] + dice.rng.normal(0, noise, (kept.sum(), 1)) * camera[2]
+    return _Scan(measured, destinations[kept], corners[kept, 0])
 
 
 @numba.njit(cache=True)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from o3d_lepard.lepard import LepardMatcher, by_side, located
-from o3d_lepard.matches import DEFORMABLE_MATCHES, REMATCHES, PointMatches, Tensors
+from o3d_lepard.matches import REMATCHES, PointMatches, Tensors
 from o3d_lepard.poses import move_each
 from o3d_lepard.runtime import Runtime
 
@@ -32,8 +32,7 @@ def match_and_rematch(lepard: LepardMatcher, clouds: tuple[Tensors, ...]) -> Mat
 def local_poses(
     runtime: Runtime, matches: PointMatches, points: np.ndarray
 ) -> tuple[PointMatches, np.ndarray]:
-    """The best matches, weighed by how well they agree with those nearby, and a pose for each point."""
-    matches = matches.best(DEFORMABLE_MATCHES)
+    """The matches, weighed by how well they agree with those nearby, and a pose for each point."""
     inputs = matches._asdict() | {"points": points}
     found = runtime.run("estimate", {name: array[None].astype(np.float32) for name, array in inputs.items()})
     return matches._replace(confidence=found["weights"][0].astype(np.float64)), found["poses"][0].astype(

@@ -105,7 +105,7 @@ def odometry(folder: Path, descriptor: str | None) -> Sets:
     for name, sequences in _KITTI_SEQUENCES.items():
         for sequence in sequences:
             if (sweeps := folder / f"sequences/{sequence:02}/velodyne").is_dir():
-                poses = read_trajectory(folder / f"poses/{sequence:02}.txt") @ _LIDAR_TO_CAMERA
+                poses = [*read_trajectory(folder / f"poses/{sequence:02}.txt").values()] @ _LIDAR_TO_CAMERA
                 for a, b in _frames_apart((poses @ np.linalg.inv(_LIDAR_TO_CAMERA))[:, :3, 3]):
                     if (sequence, a, b) != _KITTI_LEFT_OUT:
                         truth = np.linalg.inv(poses[b]) @ poses[a]

@@ -21,9 +21,9 @@ _GOLDEN_ANGLE = 137.5  # keeps hues apart, however many there are
 def draw_model(result: MultiwayResult, path: Path) -> None:
     """The main group, from its broad side."""
     poses = {index: result.centred_poses[index] for index in result.main}
-    points = np.concatenate([move(result.surfaces[index], pose) for index, pose in poses.items()])
-    owners, centre = np.repeat(result.main, [len(result.surfaces[index]) for index in poses]), points.mean(0)
-    points, owners = every_nth(points, _MOST_POINTS), every_nth(owners, _MOST_POINTS)
+    parts = [move(every_nth(result.surfaces[k], _MOST_POINTS // len(poses)), poses[k]) for k in poses]
+    points, owners = np.concatenate(parts), np.repeat(result.main, list(map(len, parts)))
+    centre = points.mean(0)
     view, spacing = np.linalg.svd(points - centre, full_matrices=False)[2].T @ _TILT, result.voxel_size / 6
     points = (points - centre) @ view
     spacing *= max(1, (cell_labels(points, spacing).max() / _DOTS) ** 0.5)

@@ -43,6 +43,7 @@ def register_many(
     Args:
         clouds: Anything that `register` takes. Files are read one by one, and not kept at full size.
         reference: The index of the scan that stays where it is; by default the largest group's first.
+            If it fits no other, no scan gets a pose.
         executor: Runs the pairs; by default on threads.
         init: A rough pose into a common frame for each scan, or None where there is none.
         progress_file: Keeps finished pairs, so that the same call after a kill does not redo them.
@@ -68,9 +69,10 @@ def register_many(
     )
     runtime = load_runtime(model, device, 1)
     runtime.model.require("lepard", model)
-    pieces = encoded(load_pieces(clouds, threads), LepardMatcher(runtime), threads)
+    pieces = load_pieces(clouds, threads)
     with ExitStack() as stack:
         store = stack.enter_context(open_store(Path(progress_file) if progress_file else None))
+        pieces = encoded(pieces, LepardMatcher(runtime), threads)
         setting = Setting(model, device, common_voxels(pieces, FIRST_SHARE), common_voxels(pieces, 1.0))
         centres = np.array([piece.cloud.surface.centre for piece in pieces])
         runner = Runner(setting, pieces, executor or stack.enter_context(ThreadPoolExecutor(threads)), store)
@@ -78,9 +80,7 @@ def register_many(
             {k: exactly_rigid(centred(pose, centres[k], np.zeros(3))) for k, pose in rough.items()}
         )
 
-    groups = sorted(
-        (own for own in groups if len(own) > 1 or reference in own), key=lambda own: reference not in own
-    )
+    groups = sorted((own for own in groups if len(own) > 1), key=lambda own: reference not in own)
     poses: Poses = {}
     for group in groups:
         still = reference if reference is not None and reference in group else min(group)
@@ -88,7 +88,7 @@ def register_many(
         poses |= {index: into_frame @ pose for index, pose in group.items()} | {
             still: make_pose(shift=centres[still])
         }
-    grouped = [sorted(group) for group in groups if len(group) > 1]
+    grouped = [sorted(group) for group in groups]
     return MultiwayResult(
         groups=grouped,
         unplaced=sorted(set(range(len(clouds))).difference(*grouped)),
@@ -98,7 +98,7 @@ def register_many(
         centres=centres,
         centred_poses=poses,
         links=links,
-        main=sorted(groups[0]) if groups else [],
+        main=grouped[0] if grouped and reference in (None, *grouped[0]) else [],
     )
 
 
