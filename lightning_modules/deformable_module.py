@@ -12,7 +12,6 @@ from o3d_lepard.lightning_modules.networks.estimation import apply_poses
 from o3d_lepard.lightning_modules.networks.matching import Similarity, best_matches, matched_points
 from o3d_lepard.lightning_modules.recipe import Recipe
 from o3d_lepard.lightning_modules.recipe_module import RecipeModule
-from o3d_lepard.lightning_modules.shapes.animations import REGIONS
 from o3d_lepard.matches import REMATCHES
 from o3d_lepard.model_file import SHIPPED_DEFORMABLE, DeformableArchitecture, ModelCard
 
@@ -27,7 +26,7 @@ class DeformableModule(RecipeModule):
 
     def __init__(self, card: ModelCard[DeformableArchitecture], recipe: Recipe) -> None:
         super().__init__(card, recipe)
-        self.network = DeformableLepard(card.architecture, REGIONS)
+        self.network = DeformableLepard(card.architecture)
         self.nfmr = metrics.NonRigidMatchRecall(_RIGHT_WITHIN)
         self.inlier_ratio = metrics.InlierRatio(_RIGHT_WITHIN)
         self.flow = metrics.FlowScores(_RIGHT_WITHIN / 0.04)

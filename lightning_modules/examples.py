@@ -12,7 +12,7 @@ from torch import Tensor
 
 from o3d_lepard.lightning_modules.networks.geometry import squared_distances
 from o3d_lepard.lightning_modules.scenes.pairs import ScanPair
-from o3d_lepard.lightning_modules.shapes.animations import NO_REGION, mirrored_regions
+from o3d_lepard.lightning_modules.shapes.regions import NO_REGION, mirrored_regions
 from o3d_lepard.poses import make_pose, move, random_rotation, rescale
 from o3d_lepard.pyramid import Pyramid, build_pyramid
 from o3d_lepard.surface import Surface, grid_rotation, shared_voxels

@@ -5,7 +5,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from o3d_lepard.lightning_modules.networks.matching import Similarity
-from o3d_lepard.lightning_modules.shapes.animations import NO_REGION
+from o3d_lepard.lightning_modules.shapes.regions import NO_REGION
 
 PARTNER_GAP = 0.7  # a point has a partner if the squared gap to one, in voxels, is less
 _SOFTNESS = 0.2

@@ -79,7 +79,7 @@ def write_pairs(meshes: Path, output: Path, count: int) -> None:
     pairs = MovingPool(_checked_animations(meshes))(np.random.default_rng(0))
     with replacing(output) as draft:
         (draft / "pairs").mkdir(parents=True)
-        for index, (source, target, overlap, moved) in zip(
+        for index, (source, target, overlap, moved, _) in zip(
             track(range(count), "Rendering"), pairs, strict=False
         ):
             assert moved is not None

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from o3d_lepard.files.columns import Scan
     from o3d_lepard.result import Registration
 
+_SCORED_POINTS = 100_000  # enough for the digits that are printed
 _TRAINING_PACKAGES = {"lightning", "numba", "onnx", "onnxscript", "safetensors", "torch", "torchmetrics"}
 
 app = typer.Typer(
@@ -211,15 +212,16 @@ def _describe(result: Registration) -> str:
         "".join(f"{value:20.12f}" if abs(value) < 1e5 else f"{value:20.6f}" for value in row)
         for row in result.transformation
     ]
+    fitness, error = result.sampled_scores(_SCORED_POINTS)
     rivals = f" Rival poses: {len(result.rivals)}; --json lists them." if result.rivals else ""
     return "\n".join(
         [
             "Pose, source into target:",
             *rows,
             _describe_verdict(result) + rivals,
-            f"Overlap: {result.fitness:.0%} of the source lies within "
+            f"Overlap: {fitness:.0%} of the source lies within "
             f"{result.max_correspondence_distance:.3g} of the target.",
-            f"Error: {result.inlier_rmse:.3g} in the scans' unit (RMS, between nearest points there).",
+            f"Error: {error:.3g} in the scans' unit (RMS, between nearest points there).",
         ]
     )
 

@@ -29,7 +29,7 @@ class ScoredPose:
         """With no pose it is Open3D's empty result."""
         self.transformation = np.eye(4)
         self.max_correspondence_distance, self.device = distance, device
-        self._scored: Scores | Callable[[], Scores] = NO_SCORES
+        self._scored: Scores | Callable[..., Scores] = NO_SCORES
         if pose is not None:
             source, target = (_scored_points(cloud) for cloud in clouds)
             self.transformation, self._scored = pose, partial(score, source, target, pose, distance, threads)
@@ -46,6 +46,11 @@ class ScoredPose:
     def information(self) -> np.ndarray:
         """6 x 6, for an edge of Open3D's `PoseGraph`."""
         return self._scores().information
+
+    def sampled_scores(self, most: int) -> tuple[float, float]:
+        """`fitness` and `inlier_rmse` on at most that many of the source's points, which is far quicker."""
+        scores = self._scored if isinstance(self._scored, Scores) else self._scored(most=most)
+        return scores.fitness, scores.inlier_rmse
 
     def _scores(self) -> Scores:
         scored = self._scored

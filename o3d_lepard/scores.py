@@ -25,8 +25,12 @@ class Scores(NamedTuple):
 NO_SCORES = Scores(0.0, 0.0, np.empty((0, 2), np.int32), np.zeros((6, 6)))
 
 
-def score(source: Scored, target: Scored, pose: np.ndarray, distance: float, threads: int) -> Scores:
+def score(
+    source: Scored, target: Scored, pose: np.ndarray, distance: float, threads: int, most: int | None = None
+) -> Scores:
     """A mesh's pairs name its vertices. Its other scores are of its faces, where vertices may be few."""
+    if most and len(source.points) > most:
+        source = source._replace(points=np.random.default_rng(0).choice(source.points, most, replace=False))
     scores = _evaluate(source.points, target.points, pose, distance, threads)
     if source.on_faces is None and target.on_faces is None:
         return scores

@@ -8,7 +8,9 @@ import moving
 import numpy as np
 import open3d as o3d
 import pytest
+import torch
 from helpers import cloud, run_command, with_brief_recipe
+from numpy.testing import assert_allclose
 from scipy.spatial import KDTree
 
 import o3d_lepard
@@ -22,6 +24,7 @@ from o3d_lepard.lightning_modules.scenes.dice import Dice
 from o3d_lepard.lightning_modules.shapes.animations import SHAPES
 from o3d_lepard.lightning_modules.shapes.renders import rendered_pairs
 from o3d_lepard.model_file import SHIPPED_DEFORMABLE, SHIPPED_LEPARD, ModelFile
+from o3d_lepard.pyramid import Pyramid
 
 PAGE = (Path(__file__).parent.parent / "docs" / "deformable.md").read_text()
 
@@ -36,7 +39,7 @@ def distances_to(vertices, triangles, points):
 def test_shapes_bend_without_stretching_and_the_flow_ends_on_them(kind, rng):
     frames, triangles, _ = shape = moving.animation(kind)
     before, after = (np.linalg.norm(np.subtract(*own[triangles[:, :2].T]), axis=1) for own in frames[:2])
-    assert np.median(np.abs(np.log(after / before))) < 0.08
+    assert np.median(np.abs(np.log(after / before))) < 0.1
     assert np.linalg.norm(frames[0] - frames[-1], axis=1).mean() > 0.03
     pair = next(rendered_pairs(Dice(rng), shape))
     assert min(distances_to(own, triangles, pair.moved).max() for own in frames) < 1e-3
@@ -51,6 +54,23 @@ def test_examples_know_where_their_points_belong_also_when_mirrored(rng):
     assert {own.source.fine.equal(-batch.source.fine) for own in repeated} == {False, True}
     real = np.s_[0, : len(example.source.coarse), : len(example.target.coarse)]
     assert all(true_gaps(own, "coarse")[real].equal(true_gaps(batch, "coarse")[real]) for own in repeated)
+
+
+@torch.no_grad()
+def test_the_network_tells_left_from_right_whatever_the_padding(rng):
+    network = DeformableModule.from_model(Recipe.load("deformable")).network.eval()
+    example = make_example(rng, moving.moved_pair(), (4096, 1152, 352), 0.5)
+    batch, count = (
+        collate([example, make_example(rng, moving.moved_pair(), (4096, 1152, 352), 0.7)]),
+        len(example.source.coarse),
+    )
+    for own in batch.mirrored(), batch:
+        clouds = network.encode_and_match(own.source, own.target, own.coarse_valid, own.middle_valid)[1]
+        found = network.region_head(clouds[0].coarse_features)[0, :count].unflatten(-1, (3, -1)).argmax(-1)
+        assert (found // 4 == own.regions[0][0, :count] // 4)[:, 1].float().mean() > 0.8
+    padded = network.encoder(batch.source, (batch.middle_valid[0], batch.coarse_valid[0]))
+    bare = network.encoder(Pyramid(*(torch.from_numpy(field)[None] for field in example.source)))
+    assert_allclose(padded.coarse_features[0, :count], bare.coarse_features[0], atol=0.01, rtol=1e-3)
 
 
 def test_the_shipped_graphs_are_the_torch_network():

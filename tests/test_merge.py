@@ -12,9 +12,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from walks import walk
 
 from o3d_lepard import InputError, register_many
-from o3d_lepard.plugins.multiway.assembly import assemble
 from o3d_lepard.plugins.multiway.evaluation import trajectory_error
-from o3d_lepard.plugins.multiway.links import Link
+from o3d_lepard.plugins.multiway.scans import load_pieces
+from o3d_lepard.plugins.multiway.sight import trespass
 from o3d_lepard.pose_file import read_rough_poses, write_trajectory
 from o3d_lepard.poses import make_pose, move, random_rotation
 
@@ -84,17 +84,19 @@ def test_another_place_is_another_group_and_a_stranger_gets_no_pose(hall, room, 
     assert gap(room[0], np.linalg.inv(result.group_poses[6]) @ result.group_poses[0], room[2]) < 0.02
 
 
-def test_one_confident_wrong_edge_does_not_fold_the_model(rng):
-    true = [make_pose(random_rotation(rng), rng.normal(0, 3, 3)) for _ in range(12)]
-    probes = rng.normal(0, 1, (48, 3))
+def test_a_wrong_join_puts_surfaces_where_the_others_saw_none(hall):
+    pieces = load_pieces(hall[0], 1)
+    poses = [
+        own @ make_pose(shift=piece.cloud.surface.centre) for own, piece in zip(hall[1], pieces, strict=True)
+    ]
 
-    def link(a, b, as_if, confidence):
-        return Link(a, b, np.linalg.inv(true[as_if]) @ true[a], confidence, probes, 500)
+    def found(shift):
+        return trespass(
+            pieces, dict(enumerate(poses[:3])), {k: make_pose(shift=shift) @ poses[k] for k in (3, 4)}, 0.2
+        )
 
-    links = [link(a, b, b, 0.95) for a in range(12) for b in range(a + 1, min(a + 3, 12))]
-    (group,), kept = assemble(12, [link(1, 10, 2, 1.0), *links], 0.3, lambda *_: 0)
-    assert worst_gap([probes] * 12, list(group.values()), true) < 1e-3
-    assert (1, 10) not in [own[:2] for own in kept]
+    assert found((0, 0, 0)) < 0.05
+    assert min(found((-0.8, 0, 0)), found((0, 0, 0.6))) > 0.1
 
 
 def test_a_dask_cluster_gives_the_same_poses(hall, merged):
@@ -162,7 +164,7 @@ def test_the_manuals_command_and_code_write_what_open3d_reads(hall, tmp_path, mo
         "model.png",
     }
     exec(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1], found := {})
-    assert_allclose(found["result"].poses, poses, atol=0.01)
+    assert_allclose(found["result"].poses, poses, atol=1e-7)
 
 
 def test_a_log_with_a_gap_serves_as_init_and_a_stranded_reference_writes_nothing(hall, rng, tmp_path):
@@ -177,3 +179,4 @@ def test_a_log_with_a_gap_serves_as_init_and_a_stranded_reference_writes_nothing
     )
     assert (done.returncode, "choose another" in done.stdout) == (3, True)
     assert {own.name for own in tmp_path.iterdir()} == {"scans", "rough.log"}
+    assert register_many(sorted((tmp_path / "scans").iterdir()), reference=0).poses == [None] * 3

@@ -53,16 +53,15 @@ def test_a_bend_is_followed(rng):
     assert misses(tube(rng, 0), bend, lambda p: p[:, 0] > -1).mean() < 0.08
 
 
-def test_outlier_rejection_keeps_two_parts_that_move_apart(rng):
+def test_outlier_rejection_keeps_two_parts_that_move_apart_even_if_one_is_unsure(rng):
     source = np.r_[tube(rng, 0)[:200], tube(rng, 20)[:200]]
     target = np.r_[source[:200], Rotation.from_rotvec((0, 0, 2)).apply(source[200:])]
     wrong = rng.random(400) < 0.3
     target[wrong] = rng.choice(target, wrong.sum()) + rng.normal(0, 3, (wrong.sum(), 3))
-    weights = locally_consistent(*(torch.tensor(own)[None] for own in (source, target, np.ones(400))))[
-        0
-    ].numpy()
-    assert weights[~wrong].min() > 0.5
-    assert np.mean(weights[wrong] < 0.3) > 0.9
+    ends = (torch.tensor(own)[None] for own in (source, target, np.repeat([0.6, 0.04], 200)))
+    weights = locally_consistent(*ends)[0].numpy()
+    assert weights[~wrong].min() > 0.1
+    assert np.mean(weights[wrong] < 0.06) > 0.9
 
 
 def test_the_flow_metrics_count_as_defined():

@@ -17,6 +17,7 @@ from o3d_lepard.exports.standalone.estimator import FEWEST_MATCHES, SEEN_MATCHES
 from o3d_lepard.exports.standalone.matchers import DeformableMatcher, GivenMatches
 from o3d_lepard.exports.standalone.preparation import LARGEST
 from o3d_lepard.exports.standalone.rigid import Registered, Registration
+from o3d_lepard.lightning_modules.networks.deformable import DeformableLepard
 from o3d_lepard.lightning_modules.networks.lepard import Lepard
 from o3d_lepard.lightning_modules.networks.narrow_pointdsc import NarrowPointDSC
 from o3d_lepard.model_file import SHIPPED_POINTDSC, ModelFile
@@ -85,7 +86,7 @@ def _build(path: Path, estimator: Path | None) -> _Graph:
             module = Registration(_network(Lepard, model), model.card, _network(NarrowPointDSC, pointdsc))
             return _Graph("registration", module, Registered._fields, [model, pointdsc])
         case "deformable":
-            matcher = DeformableMatcher(_network(Lepard, model), model.card)
+            matcher = DeformableMatcher(_network(DeformableLepard, model), model.card)
             return _Graph("deformable", matcher, GivenMatches._fields, [model])
         case "pointdsc":
             return _Graph(
@@ -94,7 +95,7 @@ def _build(path: Path, estimator: Path | None) -> _Graph:
     raise ModelError(f"{path} is a {method} model; only the narrow networks fit into one graph")
 
 
-def _network[Network: (Lepard, NarrowPointDSC)](kind: type[Network], model: ModelFile) -> Network:
+def _network[Network: Lepard | NarrowPointDSC](kind: type[Network], model: ModelFile) -> Network:
     network = kind(model.card.architecture)
     network.load_state_dict(safetensors.torch.load(model.weights))
     return network.eval()

@@ -19,6 +19,7 @@ from o3d_lepard.lightning_modules.networks.layers import (
 )
 from o3d_lepard.lightning_modules.networks.lepard import NO_PADDING, Encoder, Encoding, Lepard
 from o3d_lepard.lightning_modules.networks.matching import Masks
+from o3d_lepard.lightning_modules.shapes.regions import REGIONS
 from o3d_lepard.model_file import LepardArchitecture
 from o3d_lepard.pyramid import Pyramid
 
@@ -117,8 +118,8 @@ class SidedEncoder(Encoder):
 class DeformableLepard(Lepard):
     encoder_type = SidedEncoder
 
-    def __init__(self, architecture: LepardArchitecture, regions: int) -> None:
+    def __init__(self, architecture: LepardArchitecture) -> None:
         super().__init__(architecture)
         # For training alone: matches reward telling left from right only once both scans can.
         width = architecture.widths[-1]
-        self.region_head = nn.Sequential(nn.LayerNorm(width), Linear(width, 3 * regions))
+        self.region_head = nn.Sequential(nn.LayerNorm(width), Linear(width, 3 * REGIONS))

@@ -5,16 +5,12 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from torch import Tensor
 
 from o3d_lepard.lightning_modules.scenes.dice import Dice
 from o3d_lepard.lightning_modules.scenes.wear import Waves
 from o3d_lepard.lightning_modules.shapes import bodies
 from o3d_lepard.lightning_modules.shapes.flesh import Skeleton
-
-_SLICES = 8  # of a body at rest, along each axis
-REGIONS = 2 * _SLICES  # a person's, then an animal's
-NO_REGION = -1
+from o3d_lepard.lightning_modules.shapes.regions import ANIMAL, PERSON, regions_of
 
 _FRAMES = 6
 _SHEET_STEPS = 110
@@ -23,14 +19,7 @@ _SHEET_STEPS = 110
 class Animation(NamedTuple):
     frames: np.ndarray  # F x V x 3; a vertex is the same spot of the shape in each
     triangles: np.ndarray
-    regions: np.ndarray | None = None  # V x 3: the slice of the body that a vertex is in, along each axis
-
-
-def mirrored_regions[Array: (np.ndarray, Tensor)](regions: Array) -> Array:
-    """Swaps left and right."""
-    swapped = regions + 0
-    swapped[..., 1] += (_SLICES - 1 - 2 * (regions[..., 1] % _SLICES)) * (regions[..., 1] != NO_REGION)
-    return swapped
+    regions: np.ndarray | None = None  # V x 3, of a generated body
 
 
 def _wandering(dice: Dice, draw: Callable[[], np.ndarray]) -> list[np.ndarray]:
@@ -53,7 +42,8 @@ def _skinned(build: Callable[[Dice], Skeleton], first_region: int | None, dice: 
 
     def draw() -> np.ndarray:
         # Crouching, sitting and reaching take joints to their limits, and on both sides alike.
-        shares = dice.rng.beta(*[dice.pick([1, 1, 0.4])] * 2, low.shape)
+        evenness = dice.pick([1, 1, 0.4])
+        shares = dice.rng.beta(evenness, evenness, low.shape)
         if dice.chance(0.25):
             shares[list(skeleton.twins)] = shares[list(skeleton.twins.values())]
         angles, calm = low + (high - low) * shares, max(0, dice.between(-0.4, 0.7))
@@ -65,8 +55,8 @@ def _skinned(build: Callable[[Dice], Skeleton], first_region: int | None, dice: 
         posed = np.einsum("vij,vj->vi", blended[..., :3], vertices) + blended[..., 3]
         # Muscles bulge and clothes crease differently in each pose.
         frames.append(posed + Waves(dice, dice.scale(0.1, 0.4), dice.scale(0.0005, 0.005))(vertices))
-    slices = _SLICES * vertices.argsort(0).argsort(0) // len(vertices)
-    return Animation(np.array(frames), triangles, None if first_region is None else first_region + slices)
+    regions = None if first_region is None else regions_of(vertices, first_region)
+    return Animation(np.array(frames), triangles, regions)
 
 
 def _sheet(dice: Dice) -> Animation:
@@ -100,8 +90,8 @@ def _rolled(points: np.ndarray, heading: float, start: float, width: float, turn
 
 
 SHAPES: dict[str, Callable[[Dice], Animation]] = {
-    "person": partial(_skinned, bodies.person, 0),
-    "animal": partial(_skinned, bodies.animal, _SLICES),
+    "person": partial(_skinned, bodies.person, PERSON),
+    "animal": partial(_skinned, bodies.animal, ANIMAL),
     "creature": partial(_skinned, bodies.creature, None),
     "sheet": _sheet,
 }

@@ -18,7 +18,7 @@ from o3d_lepard.surface import comparable, shared_voxels
 # Lengths in coarse voxels.
 _NODE_CELL = 1.4
 _RIGID_MISS = 1.0
-_RIGID_MATCHES = 0.985  # the share of the warp's matches that one pose must explain
+_RIGID_MATCHES = 0.96  # the share of the warp's matches that one pose must explain
 _RIGID_ROUGHNESS = 2.0  # and how much further than the warp it may leave the surfaces apart
 _LEAST_ROUGHNESS = 0.02
 

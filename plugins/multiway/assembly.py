@@ -11,7 +11,7 @@ from scipy import sparse
 from scipy.sparse import csgraph
 
 from o3d_lepard.evidence import TRUSTED_ABOVE
-from o3d_lepard.plugins.multiway.links import Link
+from o3d_lepard.plugins.multiway.links import Link, link_gap
 from o3d_lepard.plugins.multiway.pose_graph import Poses
 from o3d_lepard.poses import move, rms_gap
 
@@ -26,7 +26,6 @@ _SURE_LINK = 0.99  # less sure ones add up too easily, as look-alike scans make 
 # In coarse voxels: the gap that a cycle may leave, how that grows with its length, and its limit.
 _TOLERANCE, _DRIFT, _MOST_DRIFT = 1.0, 0.08, 8.0
 _LOOP_DRIFT = 0.25  # per step: the limit for a sure link that closes a long loop
-_CLEAR_RATIO = 1.5  # of the evidence for two models, or neither is taken
 _MOST_RIVALS = 3
 _RIVAL_WEIGHT = 0.8
 
@@ -64,20 +63,21 @@ def assemble(scans: int, links: Sequence[Link], voxel: float, doubts: Doubts) ->
     if overruled := {
         number
         for number, (source, target, _, confidence, *_) in enumerate(links)
-        if confidence >= _SURE_LINK and closes[number] and joining.home[source] == joining.home[target]
+        if confidence >= _SURE_LINK and joining.home[source] == joining.home[target]
     }.difference(kept):
         rival, theirs = attempt(evidence, overruled)
         own, other = (evidence[list(only)].sum() for only in (kept - theirs, theirs - kept))
-        if other > _CLEAR_RATIO * own:
+        if _outweighs(other, own):
             joining, kept = rival, theirs
-        elif own <= _CLEAR_RATIO * other:
+        elif not _outweighs(own, other):
             joining, kept = attempt(evidence * [number not in kept ^ theirs for number in range(len(links))])
     groups = [dict(sorted(group.items())) for group in joining.groups.values()]
     return Assembly(sorted(groups, key=lambda g: (-len(g), min(g))), [links[k] for k in sorted(kept)])
 
 
-def link_gap(link: Link, poses: Poses) -> float:
-    return float(rms_gap(link.probes, poses[link.source], poses[link.target] @ link.pose))
+def _outweighs(evidence: float, other: float) -> bool:
+    """Where several sure links stand against several others, their numbers prove little."""
+    return evidence > other * (1.5 if other < _BEYOND_DOUBT else 4)
 
 
 def _evidence(links: Sequence[Link], voxel: float) -> tuple[np.ndarray, np.ndarray]:
@@ -182,7 +182,8 @@ class _Joining:
                     for n, m in zip(numbers, motions, strict=True)
                 ]
             )
-            support, left, best = self._evidence[numbers] @ agree, np.ones(len(numbers), bool), []
+            support, left = self._evidence[numbers] @ agree, np.ones(len(numbers), bool)
+            best: list[_Motion] = []
             while left.any() and len(best) <= _MOST_RIVALS:
                 k = int(np.argmax(support * left))
                 best.append(_Motion(support[k], [numbers[k], *np.compress(agree[:, k], numbers).tolist()]))
@@ -190,7 +191,7 @@ class _Joining:
             if best[0].support > _ENOUGH:
                 # However confident, a link that no cycle vouches for waits until the others have spoken.
                 is_alone = len(set(best[0].agreeing)) == 1 and not self._closes[best[0].agreeing[0]]
-                waits = self._favoured.isdisjoint(best[0].agreeing), self._is_weak(best[0]), is_alone
+                waits = self._favoured.isdisjoint(best[0].agreeing), is_alone, self._is_weak(best[0])
                 heappush(self._offers, (waits, -_lead(best), own, other, best))
 
     def _motion(self, number: int, own: int) -> np.ndarray:

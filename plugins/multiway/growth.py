@@ -6,9 +6,9 @@ from itertools import islice
 import numpy as np
 
 from o3d_lepard.plugins.multiway import partners
-from o3d_lepard.plugins.multiway.assembly import JOINING_CONFIDENCE, Assembly, assemble, link_gap
-from o3d_lepard.plugins.multiway.links import Link, Task, Work
-from o3d_lepard.plugins.multiway.pose_graph import Poses, optimised
+from o3d_lepard.plugins.multiway.assembly import JOINING_CONFIDENCE, Assembly, assemble
+from o3d_lepard.plugins.multiway.links import Link, Task, Work, link_gap
+from o3d_lepard.plugins.multiway.pose_graph import Poses, optimised, relaxed
 from o3d_lepard.plugins.multiway.sight import trespass
 from o3d_lepard.plugins.multiway.store import Runner
 
@@ -118,16 +118,9 @@ class Growth:
                 refuting += 1
         return _REFUTATION * refuting
 
-    def _relaxed(self, group: Poses, links: list[Link]) -> Poses:
-        """The tolerance starts wide, or a link that closes a long loop would count as wrong."""
-        gap = max((link_gap(link, group) for link in links if link.source in group), default=0)
-        for tolerance in (2 * gap, self._voxel / 2)[gap < self._voxel :]:
-            group = optimised(group, links, tolerance)
-        return group
-
     def _refined(self, model: Assembly) -> Assembly:
         """By ICP between the scans that the model says overlap most."""
-        model = model._replace(groups=[self._relaxed(group, model.links) for group in model.groups])
+        model = model._replace(groups=[relaxed(group, model.links, self._voxel) for group in model.groups])
         poses = {index: pose for group in model.groups for index, pose in group.items()}
         pairs = [pair for group in model.groups for pair in self._overlapping(group, _REFINED_PARTNERS)]
         tasks = [Task("refine", a, b, np.linalg.inv(poses[b]) @ poses[a]) for a, b in pairs]

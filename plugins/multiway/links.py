@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -17,7 +18,7 @@ from o3d_lepard.lepard import LepardMatcher
 from o3d_lepard.matches import Tensors
 from o3d_lepard.pipeline import load_estimators
 from o3d_lepard.plugins.multiway.scans import FIRST_SHARE, Piece
-from o3d_lepard.poses import move
+from o3d_lepard.poses import move, rms_gap
 from o3d_lepard.refinement import default_distance, refine_pose
 from o3d_lepard.runtime import Device, load_runtime
 from o3d_lepard.search import ROUNDS, PoseSearch, Round
@@ -53,6 +54,10 @@ class Link(NamedTuple):
     confidence: float
     probes: np.ndarray  # source points in the overlap
     shared: float  # how many points of a sheet they stand for
+
+
+def link_gap(link: Link, poses: Mapping[int, np.ndarray]) -> float:
+    return float(rms_gap(link.probes, poses[link.source], poses[link.target] @ link.pose))
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 import open3d as o3d
 from open3d.pipelines import registration
 
-from o3d_lepard.plugins.multiway.links import Link
+from o3d_lepard.plugins.multiway.links import Link, link_gap
 from o3d_lepard.poses import exactly_rigid, rescale, uncentred
 from o3d_lepard.scores import information_matrix
 
@@ -31,6 +31,13 @@ def build_pose_graph(
                 registration.PoseGraphEdge(nodes[source], nodes[target], pose, information, True, confidence)
             )
     return graph
+
+
+def relaxed(poses: Poses, links: list[Link], voxel: float) -> Poses:
+    """Optimises with a wide tolerance first, or a link that closes a long loop would count as wrong."""
+    if (gap := max((link_gap(link, poses) for link in links if link.source in poses), default=0)) > voxel:
+        poses = optimised(poses, links, 2 * gap)
+    return optimised(poses, links, voxel / 2)
 
 
 def optimised(poses: Poses, links: Iterable[Link], tolerance: float) -> Poses:
