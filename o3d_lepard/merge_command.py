@@ -76,6 +76,9 @@ def merge(
             lines.append(f"These fit each other, but not the model: {', '.join(names[k] for k in group)}")
     if result.unplaced:
         lines.append(f"These fit nowhere: {', '.join(names[k] for k in result.unplaced)}")
+    if result.disputes:
+        pairs = ", ".join(f"{names[a]} and {names[b]}" for a, b in result.disputes)
+        lines.append(f"The model may be folded, for these also match in another way: {pairs}")
     if still in result.unplaced:
         lines.append("The reference is one of them; choose another, or none.")
     if not (found and outputs):

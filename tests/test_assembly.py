@@ -39,18 +39,24 @@ def error(group, true):
 
 def test_one_confident_wrong_edge_does_not_fold_the_model():
     true = circle(12)
-    (group,), kept = assemble(12, [link(true, 1, 10, 1.0, -8), *chain(true, 0.95)], VOXEL, NO_DOUBTS)
+    (group,), kept, _ = assemble(12, [link(true, 1, 10, 1.0, -8), *chain(true, 0.95)], VOXEL, NO_DOUBTS)
     assert error(group, true) < 1e-6
     assert (1, 10) not in [own[:2] for own in kept]
 
 
-@pytest.mark.parametrize(("confidence", "stays_whole"), [(0.93, True), (1.0, False)])
-def test_a_place_that_repeats_does_not_fold_the_model(confidence, stays_whole):
+def seeing(true):
+    return SimpleNamespace(by_sight=lambda a, b: 5 * (error(a | b, true) > 0.1), by_trial=lambda *_: 0)
+
+
+@pytest.mark.parametrize("confidence", [0.93, 1.0])
+def test_a_place_that_repeats_does_not_fold_the_model_unnoticed(confidence):
     true = circle(30)
-    alike = [link(true, a, b, confidence, -20) for a in (2, 3) for b in (22, 23)]
-    groups, _ = assemble(30, alike + chain(true, 0.995), VOXEL, NO_DOUBTS)
+    links = [link(true, a, b, confidence, -20) for a in (2, 3) for b in (22, 23)] + chain(true, 0.995)
+    groups, _, disputes = assemble(30, links, VOXEL, seeing(true))
     assert max(error(group, true) for group in groups) < 1e-6
-    assert (len(groups) == 1) == stays_whole
+    assert (len(groups) <= 2, disputes) == (True, [])
+    (group,), _, disputes = assemble(30, links, VOXEL, NO_DOUBTS)
+    assert error(group, true) < 1e-6 or disputes
 
 
 def test_sight_decides_between_two_joins():
@@ -58,8 +64,7 @@ def test_sight_decides_between_two_joins():
     links = [own for own in chain(true, 1.0) if (own.source < 4) == (own.target < 4)]
     links += [link(true, 3, 4, 0.95), link(true, 0, 7, 0.96, -5)]
     assert len(assemble(8, links, VOXEL, NO_DOUBTS).groups) == 2
-    seeing = SimpleNamespace(by_sight=lambda a, b: 5 * (error(a | b, true) > 0.1), by_trial=lambda *_: 0)
-    (group,), _ = assemble(8, links, VOXEL, seeing)
+    (group,) = assemble(8, links, VOXEL, seeing(true)).groups
     assert error(group, true) < 1e-6
 
 
@@ -70,5 +75,5 @@ def test_a_long_loop_that_has_drifted_closes():
         own._replace(pose=turn(0.0015 * (own.target - own.source < 3) * (own.target - own.source)) @ own.pose)
         for own in links
     ]
-    (group,), kept = assemble(120, links, VOXEL, NO_DOUBTS)
+    (group,), kept, _ = assemble(120, links, VOXEL, NO_DOUBTS)
     assert error(relaxed(group, kept, VOXEL), true) < 0.05 < 0.5 < error(group, true)

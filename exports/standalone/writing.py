@@ -95,7 +95,9 @@ def _build(path: Path, estimator: Path | None) -> _Graph:
     raise ModelError(f"{path} is a {method} model; only the narrow networks fit into one graph")
 
 
-def _network[Network: Lepard | NarrowPointDSC](kind: type[Network], model: ModelFile) -> Network:
+def _network[Network: (Lepard, DeformableLepard, NarrowPointDSC)](
+    kind: type[Network], model: ModelFile
+) -> Network:
     network = kind(model.card.architecture)
     network.load_state_dict(safetensors.torch.load(model.weights))
     return network.eval()

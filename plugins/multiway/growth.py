@@ -6,7 +6,8 @@ from itertools import islice
 import numpy as np
 
 from o3d_lepard.plugins.multiway import partners
-from o3d_lepard.plugins.multiway.assembly import JOINING_CONFIDENCE, Assembly, assemble
+from o3d_lepard.plugins.multiway.assembly import Assembly, assemble
+from o3d_lepard.plugins.multiway.joining import JOINING_CONFIDENCE
 from o3d_lepard.plugins.multiway.links import Link, Task, Work, link_gap
 from o3d_lepard.plugins.multiway.pose_graph import Poses, optimised, relaxed
 from o3d_lepard.plugins.multiway.sight import trespass
@@ -130,7 +131,9 @@ class Growth:
         links = list(
             ({link[:2]: link for link in model.links} | {link[:2]: link for link in refined}).values()
         )
-        return Assembly([optimised(group, links, self._voxel / 5) for group in model.groups], links)
+        return Assembly(
+            [optimised(own, links, self._voxel / 5) for own in model.groups], links, model.disputes
+        )
 
 
 def _largest[Key](shares: Mapping[Key, float], count: int) -> list[Key]:

@@ -76,7 +76,7 @@ def register_many(
         setting = Setting(model, device, common_voxels(pieces, FIRST_SHARE), common_voxels(pieces, 1.0))
         centres = np.array([piece.cloud.surface.centre for piece in pieces])
         runner = Runner(setting, pieces, executor or stack.enter_context(ThreadPoolExecutor(threads)), store)
-        groups, links = Growth(runner).grow(
+        groups, links, disputes = Growth(runner).grow(
             {k: exactly_rigid(centred(pose, centres[k], np.zeros(3))) for k, pose in rough.items()}
         )
 
@@ -92,6 +92,7 @@ def register_many(
     return MultiwayResult(
         groups=grouped,
         unplaced=sorted(set(range(len(clouds))).difference(*grouped)),
+        disputes=sorted(link[:2] for link in disputes),
         voxel_size=setting.voxels[-1],
         device=runtime.device,
         surfaces=[piece.cloud.surface.points for piece in pieces],

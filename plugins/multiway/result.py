@@ -17,6 +17,7 @@ class MultiwayResult:
 
     groups: list[list[int]]  # of two scans or more that fit together; the main one first
     unplaced: list[int]  # those that fit with no other
+    disputes: list[tuple[int, int]]  # pairs that match well in a way that their group does not allow
     voxel_size: float
     device: str
     surfaces: list[np.ndarray] = field(repr=False)  # each scan thinned, about its centre
@@ -27,8 +28,8 @@ class MultiwayResult:
 
     @property
     def trusted(self) -> bool:
-        """Whether all scans have a place in one model."""
-        return len(self.main) == len(self.centres)
+        """Whether all scans have a place in one model, which nothing disputes."""
+        return len(self.main) == len(self.centres) and not self.disputes
 
     @property
     def poses(self) -> list[np.ndarray | None]:
@@ -51,6 +52,6 @@ class MultiwayResult:
         return build_pose_graph(poses, self.links, dict(enumerate(self.centres)))
 
     def to_dict(self) -> dict[str, Any]:
-        names = "trusted", "groups", "unplaced", "voxel_size", "device"
+        names = "trusted", "groups", "unplaced", "disputes", "voxel_size", "device"
         poses = [None if pose is None else pose.tolist() for pose in self.poses]
         return {"poses": poses} | {name: getattr(self, name) for name in names}
