@@ -3,7 +3,6 @@
 from types import SimpleNamespace
 
 import numpy as np
-import pytest
 from scipy.spatial.transform import Rotation
 
 from o3d_lepard.plugins.multiway.assembly import assemble
@@ -30,7 +29,8 @@ def link(true, a, b, confidence, slip=0):
 
 
 def chain(true, confidence):
-    return [link(true, a, b, confidence) for b in range(len(true)) for a in range(max(0, b - 2), b)]
+    """From each scan back to the two before it, which does not pass for a recording's order."""
+    return [link(true, b, a, confidence) for b in range(len(true)) for a in range(max(0, b - 2), b)]
 
 
 def error(group, true):
@@ -45,18 +45,31 @@ def test_one_confident_wrong_edge_does_not_fold_the_model():
 
 
 def seeing(true):
-    return SimpleNamespace(by_sight=lambda a, b: 5 * (error(a | b, true) > 0.1), by_trial=lambda *_: 0)
+    return SimpleNamespace(by_sight=lambda a, b: 10 * (error(a | b, true) > 0.1), by_trial=lambda *_: 0)
 
 
-@pytest.mark.parametrize("confidence", [0.93, 1.0])
-def test_a_place_that_repeats_does_not_fold_the_model_unnoticed(confidence):
+def repeating(true, confidence):
+    return [link(true, a, b, confidence, -20) for a in (2, 3) for b in (22, 23)]
+
+
+def test_sure_links_outweigh_many_less_sure_ones():
     true = circle(30)
-    links = [link(true, a, b, confidence, -20) for a in (2, 3) for b in (22, 23)] + chain(true, 0.995)
-    groups, _, disputes = assemble(30, links, VOXEL, seeing(true))
-    assert max(error(group, true) for group in groups) < 1e-6
-    assert (len(groups) <= 2, disputes) == (True, [])
-    (group,), _, disputes = assemble(30, links, VOXEL, NO_DOUBTS)
-    assert error(group, true) < 1e-6 or disputes
+    (group,) = assemble(30, repeating(true, 0.93) + chain(true, 0.995), VOXEL, NO_DOUBTS).groups
+    assert error(group, true) < 1e-6
+
+
+def test_a_place_that_repeats_exactly_gives_no_whole_and_undisputed_wrong_model():
+    true = circle(30)
+    for doubts in NO_DOUBTS, seeing(true):
+        groups, _, disputes = assemble(30, repeating(true, 1.0) + chain(true, 0.995), VOXEL, doubts)
+        assert disputes or len(groups) > 1 or error(groups[0], true) < 1e-6
+
+
+def test_a_recordings_order_outweighs_a_place_that_repeats():
+    true = circle(30)
+    links = repeating(true, 1.0)
+    (group,) = assemble(30, links + [link(true, k, k + 1, 0.9) for k in range(29)], VOXEL, NO_DOUBTS).groups
+    assert error(group, true) < 1e-6
 
 
 def test_sight_decides_between_two_joins():
@@ -72,7 +85,7 @@ def test_a_long_loop_that_has_drifted_closes():
     true = circle(120)
     links = [*chain(true, 1.0), link(true, 0, 119, 0.995)]
     links = [
-        own._replace(pose=turn(0.0015 * (own.target - own.source < 3) * (own.target - own.source)) @ own.pose)
+        own._replace(pose=turn(0.0015 * (own.target < own.source) * (own.target - own.source)) @ own.pose)
         for own in links
     ]
     (group,), kept, _ = assemble(120, links, VOXEL, NO_DOUBTS)

@@ -1,13 +1,14 @@
 """Decides which pairs to try, round by round, so that the work grows about linearly with the scans."""
 
-from collections.abc import Iterable, Mapping
-from itertools import islice
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice, pairwise
 
 import numpy as np
 
 from o3d_lepard.plugins.multiway import partners
-from o3d_lepard.plugins.multiway.assembly import Assembly, assemble
-from o3d_lepard.plugins.multiway.joining import JOINING_CONFIDENCE
+from o3d_lepard.plugins.multiway.assembly import Assembly, assemble, is_recording
+from o3d_lepard.plugins.multiway.joining import JOINING_CONFIDENCE, SURE_LINK, WITNESSES
 from o3d_lepard.plugins.multiway.links import Link, Task, Work, link_gap
 from o3d_lepard.plugins.multiway.pose_graph import Poses, optimised, relaxed
 from o3d_lepard.plugins.multiway.sight import trespass
@@ -36,6 +37,7 @@ class Growth:
         self._links: dict[tuple[int, int], Link] = {}
         self._tried: set[tuple[Work, int, int]] = set()
         self._wanted: list[Task] = []
+        self._may_ask = True  # else a pair that is not tried counts against a join
 
     def grow(self, rough: Poses) -> Assembly:
         scans = range(len(self._pieces))
@@ -45,7 +47,12 @@ class Growth:
         tasks += [
             Task("look", min(a, b), max(a, b)) for a in scans for b in self._likeliest(a, scans)[:_PARTNERS]
         ]
-        model = self._extended(tasks, "Matching")
+        self._run(tasks, "Matching")
+        tasks = self._shortcuts()
+        if is_recording(len(scans), self._links.values()):
+            sure = {pair for pair, link in self._links.items() if link.confidence > JOINING_CONFIDENCE}
+            tasks += [Task("search", *pair) for pair in pairwise(scans) if pair not in sure]
+        model = self._extended(tasks, "Confirming")
         for work, count in _RESCUES:
             if len(model.groups) > 1:
                 model = self._extended(self._rescues(model, work, count), "Placing the rest")
@@ -54,17 +61,32 @@ class Growth:
     def _extended(self, tasks: Iterable[Task], title: str) -> Assembly:
         """Goes on with the pairs that would confirm or refute the weaker joins."""
         self._wanted = list(tasks)
-        for _ in range(_MOST_CHECKS):
-            new = {task[:3]: task for task in reversed(self._wanted) if task[:3] not in self._tried}
-            self._tried |= new.keys()
-            self._wanted = []
-            self._tried |= {("look", a, b) for _, a, b in new}  # no look may replace a search's link
-            ordered = sorted(new.values(), key=lambda task: task.work == "search")
-            self._links |= {link[:2]: link for link in self._runner.run(ordered, title)}
+        for check in range(1, _MOST_CHECKS + 1):
+            self._run(self._wanted, title)
+            self._wanted, self._may_ask = [], check < _MOST_CHECKS
             model = assemble(len(self._pieces), list(self._links.values()), self._voxel, self)
             if not self._wanted:
                 break
         return model
+
+    def _run(self, tasks: list[Task], title: str) -> None:
+        new = {task[:3]: task for task in reversed(tasks) if task[:3] not in self._tried}
+        self._tried |= new.keys() | {("look", a, b) for _, a, b in new}  # no look may replace a search's link
+        ordered = sorted(new.values(), key=lambda task: task.work == "search")
+        self._links |= {link[:2]: link for link in self._runner.run(ordered, title)}
+
+    def _shortcuts(self) -> list[Task]:
+        """Pairs that would close a triangle with a sure link that has none. Likeness misses many of them."""
+        around: dict[int, Poses] = defaultdict(dict)
+        for source, target, pose, confidence, *_ in self._links.values():
+            if confidence >= SURE_LINK:
+                around[target][source], around[source][target] = pose, np.linalg.inv(pose)
+        tasks = []
+        for poses in around.values():
+            if lone := [index for index in poses if around[index].keys().isdisjoint(poses)]:
+                for a, shares in partners.overlaps(self._pieces, poses, self._voxel, lone).items():
+                    tasks += [Task("look", min(a, b), max(a, b)) for b in _largest(shares, 1)]
+        return tasks
 
     def _likeliest(self, index: int, others: Iterable[int]) -> list[int]:
         return sorted(
@@ -112,8 +134,11 @@ class Growth:
             if (a in own) != (b in own) and share > _TELLING_OVERLAP
         }
         refuting = 0
-        for pair in _largest(across, _CHECKED_PAIRS):
-            if ("look", *pair) not in self._tried:
+        pairs = _largest(across, _CHECKED_PAIRS)
+        if min(len(own), len(other)) >= WITNESSES:  # the best pairs may all show the one place that repeats
+            pairs = list(islice(_without_shared_scans(_largest(across, None)), 2 * _CHECKED_PAIRS))
+        for pair in pairs:
+            if ("look", *pair) not in self._tried and self._may_ask:
                 self._wanted.append(Task("look", *pair))
             elif pair not in self._links or link_gap(self._links[pair], poses) > _AGREEING * self._voxel:
                 refuting += 1
@@ -136,6 +161,14 @@ class Growth:
         )
 
 
-def _largest[Key](shares: Mapping[Key, float], count: int) -> list[Key]:
+def _without_shared_scans(pairs: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
+    taken: set[int] = set()
+    for pair in pairs:
+        if taken.isdisjoint(pair):
+            taken.update(pair)
+            yield pair
+
+
+def _largest[Key](shares: Mapping[Key, float], count: int | None) -> list[Key]:
     enough = (key for key in sorted(shares, key=lambda key: -shares[key]) if shares[key] > _LEAST_OVERLAP)
     return list(islice(enough, count))

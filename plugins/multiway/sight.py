@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
 from o3d_lepard.plugins.multiway.pose_graph import Poses
 from o3d_lepard.plugins.multiway.scans import Piece
@@ -22,7 +21,6 @@ _MOST_HIDDEN = 0.3  # of a scan's points; more, and it was not taken from one pl
 _PLAUSIBLE = 0.03  # how much more of them an eye on the other side may hide
 _CLEARANCE = 1.5  # in coarse voxels
 _PROBES = 2000
-_MOST_SCANS = 24  # of each group
 
 
 class _View(NamedTuple):
@@ -50,7 +48,6 @@ class _View(NamedTuple):
 def trespass(pieces: Sequence[Piece], own: Poses, other: Poses, voxel: float) -> float:
     """How much of two posed groups lies where the other saw nothing, over how much lies where it saw them."""
     totals = np.array([0, 50])  # so that a few points prove nothing
-    own, other = _nearest(own, other), _nearest(other, own)
     for viewers, seen in (own, other), (other, own):
         spots = np.concatenate([move(pieces[index].spots(voxel), pose) for index, pose in seen.items()])
         spots = every_nth(spots, _PROBES)
@@ -58,11 +55,6 @@ def trespass(pieces: Sequence[Piece], own: Poses, other: Poses, voxel: float) ->
             points = move(spots, np.linalg.inv(pose))
             totals += min((view.counts(points, voxel) for view in _views(pieces[index], voxel)), default=0)
     return float(totals[0] / totals[1])
-
-
-def _nearest(own: Poses, other: Poses) -> Poses:
-    gaps = cdist(*([pose[:3, 3] for pose in group.values()] for group in (own, other))).min(1)
-    return {index: own[index] for _, index in sorted(zip(gaps, own, strict=True))[:_MOST_SCANS]}
 
 
 def _views(piece: Piece, voxel: float) -> list[_View]:
