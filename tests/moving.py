@@ -12,8 +12,8 @@ def animation(kind="person", seed=0):
     return SHAPES[kind](Dice(np.random.default_rng(seed)))
 
 
-def moved_pair(kind="person", seed=2):
-    """One that overlaps well, and has bent a lot. The shipped model is sure of the default one."""
+def moved_pair(kind="person", seed=0):
+    """One that overlaps well, and has bent a lot."""
     dice, shape = Dice(np.random.default_rng(seed)), animation(kind, seed)
     while True:
         for pair in rendered_pairs(dice, shape):

@@ -35,7 +35,7 @@ def error(points, pair):
 
 
 def test_a_body_is_warped_far_better_than_any_pose_moves_it(pair, result):
-    assert error(result.points, pair) < error(move(pair.source, best_pose(pair.source, pair.moved)), pair) / 2
+    assert error(result.points, pair) < error(move(pair.source, best_pose(pair.source, pair.moved)), pair) / 3
     assert result.trusted
     assert not result.rigid
     right = np.linalg.norm(result.points - pair.moved, axis=1) < result.voxel_size
@@ -157,5 +157,5 @@ def test_the_least_squares_pose_is_scipys(rng):
 def test_accuracy_on_rendered_meshes(scans):
     (known,) = datasets.find_sets(scans / "deformable").values()
     table = warps.warp_tables(known[::3])["Overlap over 45%"]
-    assert table["NFMR %"] > 40
-    assert table["End-point error, cm"] < 0.9 * table["Error of the best rigid motion, cm"]
+    assert table["NFMR %"] > 55
+    assert table["End-point error, cm"] < 0.6 * table["Error of the best rigid motion, cm"]

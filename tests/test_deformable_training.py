@@ -114,7 +114,7 @@ def test_the_manuals_code_runs(tmp_path, monkeypatch):
         _, *arguments = shlex.split(line, comments=True)
         arguments = with_brief_recipe(arguments, tmp_path) if arguments[0] == "train" else arguments
         done = run_command(*arguments, *briefly.get(arguments[0], ()), cwd=tmp_path)
-        assert done.returncode == 0 or (arguments[0], done.returncode) == ("deform", 3), done.stderr
+        assert done.returncode == 0, done.stderr
         if arguments[0] == "evaluate":
             assert sum(table["Pairs"] for table in json.loads(done.stdout).values()) == 2
     new, old = ModelFile.read(tmp_path / "mine.zip"), ModelFile.read(SHIPPED_DEFORMABLE)

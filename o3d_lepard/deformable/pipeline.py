@@ -23,7 +23,7 @@ from o3d_lepard.verdict import FEATURELESS_CONFIDENCE, SLIDES
 
 _SURE = "the matches support this warp well"
 _WEAK = "the matches support no warp well; the scans may overlap too little, or show different things"
-_TRUSTED_ABOVE = 0.9  # above it, over 98% of generated warps are right
+_TRUSTED_ABOVE = 0.95  # above it, over 98% of generated warps are right
 _LEAST_MATCH_CONFIDENCE = 0.05
 _MATCH_REACH = 1.0  # in coarse voxels
 
