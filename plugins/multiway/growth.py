@@ -28,6 +28,7 @@ _REFUTATION = 1.4  # a look misses about one such pair in four
 # In generated rooms, 86% of right joins trespass less than this, and 13% of wrong ones.
 _USUAL_TRESPASS = 0.1
 _TRESPASSING = 12.0  # the evidence in each unit beyond it
+_PRESUMED = 10  # trespassing points, or a join that no scan witnesses would pass
 
 
 class Growth:
@@ -124,7 +125,8 @@ class Growth:
         if surest.confidence < _SURE and ("search", *surest[:2]) not in self._tried:
             self._wanted.append(Task("search", surest.source, surest.target))
         # Scans that share a surface make the same mistakes, so weak links need a witness of another kind.
-        if surest.confidence < JOINING_CONFIDENCE and self.by_sight(own, other):
+        is_weak = surest.confidence < JOINING_CONFIDENCE
+        if is_weak and trespass(self._pieces, own, other, self._voxel, _PRESUMED) > _USUAL_TRESPASS:
             return np.inf
         shares = partners.overlaps(self._pieces, poses, self._voxel, own if len(own) < len(other) else other)
         across = {

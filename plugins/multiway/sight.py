@@ -45,9 +45,12 @@ class _View(NamedTuple):
         return int(np.sum((gaps > _CLEARANCE * voxel) & (gaps < ranges))), int(np.sum(np.abs(gaps) < voxel))
 
 
-def trespass(pieces: Sequence[Piece], own: Poses, other: Poses, voxel: float) -> float:
-    """How much of two posed groups lies where the other saw nothing, over how much lies where it saw them."""
-    totals = np.array([0, 50])  # so that a few points prove nothing
+def trespass(pieces: Sequence[Piece], own: Poses, other: Poses, voxel: float, presumed: int = 0) -> float:
+    """How much of two posed groups lies where the other saw nothing, over how much lies where it saw them.
+
+    `presumed` points count as trespassing, so that only many right ones give a low result.
+    """
+    totals = np.array([presumed, 50])  # so that a few points prove nothing
     for viewers, seen in (own, other), (other, own):
         spots = np.concatenate([move(pieces[index].spots(voxel), pose) for index, pose in seen.items()])
         spots = every_nth(spots, _PROBES)

@@ -59,6 +59,7 @@ def loop(count: int = 500, shuffle: bool = False):
         "Metres walked": count * STEP,
         "Placed": len(result.main),
         "Groups": len(result.groups),
+        "Disputes": len(result.disputes),
         "Trajectory error, cm": 100
         * trajectory_error(*([own[k] for k in result.main] for own in (result.poses, true))),
         "Seconds": time.perf_counter() - began,
