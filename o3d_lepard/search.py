@@ -61,7 +61,6 @@ class PoseSearch:
     ) -> Iterator[tuple[list[Candidate], Verdict]]:
         """Each round's ranking and verdict. By default a trusted pose ends the search."""
         grid, candidates, weights = 0, self.candidates, self._verdict_weights()
-        may_repeat = self._has_room_for_two
         for number, (shares, count) in enumerate(schedule):
             for share in shares:
                 if look := self._matcher.look(candidates.source, candidates.target, share, grid):
@@ -74,11 +73,12 @@ class PoseSearch:
             if ranked := rank(candidates, weights):
                 verdict = judge(ranked, weights)
                 # The larger cloud may repeat itself, and one look often finds only one of the places.
-                if verdict.trusted and may_repeat and number > 0:
+                may_end = number > 0 or not self._has_room_for_two
+                if verdict.trusted and may_end and self._has_room_for_two:
                     self._add_twin(ranked[0])
-                    verdict, may_repeat = judge(ranked := rank(candidates, weights), weights), False
+                    verdict = judge(ranked := rank(candidates, weights), weights)
                 yield ranked, verdict
-                if verdict.trusted and not may_repeat and not to_the_end:
+                if verdict.trusted and may_end and not to_the_end:
                     return
 
     def _verdict_weights(self) -> Mapping[str, float]:
