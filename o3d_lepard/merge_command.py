@@ -76,11 +76,11 @@ def merge(
             lines.append(f"These fit each other, but not the model: {', '.join(names[k] for k in group)}")
     if result.unplaced:
         lines.append(f"These fit nowhere: {', '.join(names[k] for k in result.unplaced)}")
+    if still in result.unplaced:
+        lines.append("The reference is one of them; choose another, or none.")
     if result.disputes:
         pairs = ", ".join(f"{names[a]} and {names[b]}" for a, b in result.disputes)
         lines.append(f"The model may be folded, for these also match in another way: {pairs}")
-    if still in result.unplaced:
-        lines.append("The reference is one of them; choose another, or none.")
     if not (found and outputs):
         lines.append("Nothing is written." if outputs else "-o, --poses or --json would give you the result.")
     print(json.dumps({"scans": names} | result.to_dict()) if as_json else "\n".join(lines), flush=True)
