@@ -58,14 +58,17 @@ class DeformableModule(RecipeModule):
 
     def _stages(self, batch: Batch, rematch_weight: float = 1.0) -> tuple[dict[str, Tensor], Similarity]:
         """The losses, and the last similarity."""
-        gaps, middle_gaps = true_gaps(batch, "coarse"), true_gaps(batch, "middle")
+        gaps = true_gaps(batch, "coarse")
         last, clouds = self.network.encode_and_match(
             batch.source, batch.target, batch.coarse_valid, batch.middle_valid
         )
         losses = {"first": match_loss(last, gaps, batch.coarse_valid)}
         for side, cloud, regions in zip(("source", "target"), clouds, batch.regions, strict=True):
             losses[f"{side}_region"] = region_loss(self.network.region_head(cloud.coarse_features), regions)
-        for stage in range(REMATCHES if rematch_weight else 0):
+        if not rematch_weight:
+            return losses, last
+        middle_gaps = true_gaps(batch, "middle")
+        for stage in range(REMATCHES):
             placed = _warped(last, batch, "middle" if stage else "coarse", batch.source.coarse)
             coarse, last = self.network.rematch(clouds, placed, batch.coarse_valid, batch.middle_valid)
             losses[f"coarse_{stage}"] = match_loss(coarse, gaps, batch.coarse_valid) * rematch_weight / 4

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -77,9 +78,12 @@ def make_example(rng: np.random.Generator, pair: ScanPair, budgets: Sequence[int
     pyramids = [build_pyramid(surface.points, voxels, grid_rotation(0)) for surface in surfaces]
     frames = tuple(make_pose(r.T, s.centre @ r) for r, s in zip(rotations, surfaces, strict=True))
 
+    @cache
+    def tree(side: int) -> KDTree:
+        return KDTree(pair[side], balanced_tree=False, compact_nodes=False)
+
     def scanned(side: int, points: np.ndarray) -> np.ndarray:
-        tree = KDTree(pair[side], balanced_tree=False, compact_nodes=False)
-        return tree.query(move(points * voxels[-1], frames[side]))[1]
+        return tree(side).query(move(points * voxels[-1], frames[side]))[1]
 
     places = np.r_[pyramids[0].middle, pyramids[0].coarse]
     if pair.moved is not None:
