@@ -20,20 +20,29 @@ def scan_room(dice: Dice, count: int = 8) -> list[np.ndarray]:
     focus = np.r_[dice.rng.uniform(-0.45, 0.45, 2) * size, dice.between(0.3, 1.2)]
     stand = dice.rng.uniform(-0.3, 0.3, 2) * size
     far, noise = dice.between(2.8, 5), dice.scale(0.001, 0.012)
-    uses_lidar, frames = dice.chance(0.07), 1 if dice.chance(0.15) else 4
+    uses_lidar, frames = dice.chance(0.12), 1 if dice.chance(0.15) else 4
     camera = Camera(dice.pick([150, 220] if frames == 1 else [84, 130]), 0.55, far / 10, far, noise)
     distortion, scans = dice.between(0.2, 1) * dice.chance(0.6), []
+    lidar = None
     for _ in range(count):
         spot = np.clip(dice.rng.normal(stand, dice.scale(0.2, 1.5)), -0.4 * size, 0.4 * size)
         eye = np.r_[spot, dice.between(1.1, 1.8)]
         if uses_lidar:
-            lidar = Lidar(64, (dice.between(-1, -0.3), dice.between(0.3, 1.2)), 20, noise)
+            lidar = _any_lidar(dice, noise) if lidar is None or dice.chance(0.15) else lidar
             points = lidar.scan(dice, solids, eye)
         else:
             points = _sweep(dice, camera, solids, eye, dice.rng.normal(focus, (0.8, 0.8, 0.3)), frames)
             points = distorted(dice, points, distortion) if distortion else points
         scans.append(worn(dice, points + bend(points) + lumps(points), 1))
     return scans
+
+
+def _any_lidar(dice: Dice, noise: float) -> Lidar:
+    """One with few rings sees only a band of wall, whose edges must not be taken for the room's."""
+    beams = dice.pick([12, 16, 24, 32, 64, 64])
+    spread = beams * dice.between(0.012, 0.04)
+    below = spread * dice.between(0.3, 0.7)
+    return Lidar(beams, (max(-below, -1), min(spread - below, 1.2)), 20, 2 * noise)
 
 
 def _sweep(
