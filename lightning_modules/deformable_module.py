@@ -33,8 +33,8 @@ class DeformableModule(RecipeModule):
 
     def training_step(self, batch: Batch, batch_idx: int) -> Tensor:
         # The first stage decides which limb is which, so the later ones see only a step's last batch.
-        is_last = (batch_idx + 1) % (accumulated := self.trainer.accumulate_grad_batches) == 0
-        losses = self._stages(batch, is_last * max(1, accumulated / 3))[0]
+        weight = self.ends_step(batch_idx) * max(1, self.trainer.accumulate_grad_batches / 3)
+        losses = self._stages(batch, weight)[0]
         return self.total_loss(losses, len(batch.pose))
 
     def validation_step(self, batch: Batch) -> None:

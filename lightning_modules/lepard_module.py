@@ -35,8 +35,8 @@ class LepardModule(RecipeModule):
         first, clouds = self.network.encode_and_match(batch.source, batch.target, batch.coarse_valid)
         losses = {"first": match_loss(first, true_gaps(batch, "coarse"), batch.coarse_valid)}
         # Recall comes from the first stage, so the second counts less, and sees only a step's last batch.
-        if (batch_idx + 1) % (accumulated := self.trainer.accumulate_grad_batches) == 0:
-            weight = min(1, accumulated / 3)
+        if self.ends_step(batch_idx):
+            weight = min(1, self.trainer.accumulate_grad_batches / 3)
             placed = apply_poses(batch.source.coarse, _best_pose(first, batch)[1])
             second, middle = self.network.rematch(clouds, placed, batch.coarse_valid, batch.middle_valid)
             losses["second"] = weight / 2 * match_loss(second, true_gaps(batch, "coarse"), batch.coarse_valid)

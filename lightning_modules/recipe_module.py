@@ -137,6 +137,9 @@ class RecipeModule(lightning.LightningModule):
         self.log_dict(dict(zip(names, scores.compute(), strict=True)), sync_dist=True)
         scores.reset()
 
+    def ends_step(self, batch_idx: int) -> bool:
+        return (batch_idx + 1) % self.trainer.accumulate_grad_batches == 0
+
     def total_loss(self, losses: dict[str, Tensor], pairs: int) -> Tensor:
         """Logs a training step's losses, and counts its pairs."""
         self.log_dict({f"train/{name}_loss": loss for name, loss in losses.items()})

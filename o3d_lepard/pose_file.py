@@ -66,9 +66,11 @@ def read_trajectory(path: Path) -> dict[int, np.ndarray]:
         return dict(enumerate(_read_pose_rows(path)))
     records = read_log(path, 4)
     # Redwood's own files number a record "4 4 5" or "3 4 5", and others repeat one of the numbers.
-    column = len({second for _, second in records}) == len(records)
-    poses = {key[column]: records[key] for key in sorted(records)}
-    if len(poses) < len(records):
+    firsts, seconds = ({key[column] for key in records} for column in (0, 1))
+    poses = {key[len(seconds) == len(records)]: records[key] for key in sorted(records)}
+    # Pairs in a chain look like the second kind, but for the missing record of scan 0.
+    is_chain = len(firsts) > 1 and len(seconds) > 1 and firsts != seconds and 0 not in seconds
+    if len(poses) < len(records) or is_chain:
         raise InputError(f"cannot read {path}: it lists poses between pairs, and not one for each scan")
     return poses
 

@@ -9,6 +9,7 @@ import pytest
 from distributed import Client, LocalCluster
 from helpers import cloud, gap, run_command
 from numpy.testing import assert_allclose, assert_array_equal
+from paper_folders import write_log
 from walks import walk
 
 from o3d_lepard import InputError, register_many
@@ -180,3 +181,16 @@ def test_a_log_with_a_gap_serves_as_init_and_a_stranded_reference_writes_nothing
     assert (done.returncode, "choose another" in done.stdout) == (3, True)
     assert {own.name for own in tmp_path.iterdir()} == {"scans", "rough.log"}
     assert register_many(sorted((tmp_path / "scans").iterdir()), reference=0).poses == [None] * 3
+
+
+@pytest.mark.parametrize("first", [0, -1])
+def test_both_of_redwoods_numberings_name_the_same_scans(first, tmp_path):
+    write_log(tmp_path / "a.log", {(k + first, k): make_pose(shift=k) for k in range(3)})
+    assert [pose[0, 3] for pose in read_rough_poses(tmp_path / "a.log", 3)] == [0, 1, 2]
+
+
+@pytest.mark.parametrize("pairs", [[(0, 1), (1, 2)], [(0, 1), (0, 2), (1, 2)]])
+def test_a_log_of_pairs_is_no_trajectory(pairs, tmp_path):
+    write_log(tmp_path / "a.log", dict.fromkeys(pairs, np.eye(4)))
+    with pytest.raises(InputError, match="between pairs"):
+        read_rough_poses(tmp_path / "a.log", 3)

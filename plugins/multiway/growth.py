@@ -1,17 +1,17 @@
 """Decides which pairs to try, round by round, so that the work grows about linearly with the scans."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
-from itertools import islice, pairwise
+from collections.abc import Iterable
+from itertools import pairwise
 
 import numpy as np
 
 from o3d_lepard.plugins.multiway import partners
 from o3d_lepard.plugins.multiway.assembly import Assembly, assemble, is_recording
-from o3d_lepard.plugins.multiway.joining import JOINING_CONFIDENCE, SURE_LINK, WITNESSES
+from o3d_lepard.plugins.multiway.inquiry import Inquiry
+from o3d_lepard.plugins.multiway.joining import JOINING_CONFIDENCE, SURE_LINK
 from o3d_lepard.plugins.multiway.links import Link, Task, Work, link_gap
 from o3d_lepard.plugins.multiway.pose_graph import Poses, optimised, relaxed
-from o3d_lepard.plugins.multiway.sight import trespass
 from o3d_lepard.plugins.multiway.store import Runner
 
 _PARTNERS = 8  # by likeness, beside the two neighbours in the given order
@@ -19,16 +19,7 @@ _PARTNERS = 8  # by likeness, beside the two neighbours in the given order
 _RESCUES: tuple[tuple[Work, int], ...] = ("look", 12), ("search", 2), ("look", 24), ("search", 3)
 _ROUGH_PARTNERS = 4
 _REFINED_PARTNERS = 5
-_LEAST_OVERLAP = 0.15
-_CHECKED_PAIRS, _MOST_CHECKS = 5, 6
-_SURE = 0.995  # below it, one look may have overlooked a rival
-_TELLING_OVERLAP = 0.3
-_AGREEING = 2.0  # in coarse voxels
-_REFUTATION = 1.4  # a look misses about one such pair in four
-# In generated rooms, 86% of right joins trespass less than this, and 13% of wrong ones.
-_USUAL_TRESPASS = 0.1
-_TRESPASSING = 12.0  # the evidence in each unit beyond it
-_PRESUMED = 10  # trespassing points, or a join that no scan witnesses would pass
+_MOST_CHECKS = 6
 
 
 class Growth:
@@ -37,8 +28,6 @@ class Growth:
         self._likeness = partners.likeness(self._pieces)
         self._links: dict[tuple[int, int], Link] = {}
         self._tried: set[tuple[Work, int, int]] = set()
-        self._wanted: list[Task] = []
-        self._may_ask = True  # else a pair that is not tried counts against a join
 
     def grow(self, rough: Poses) -> Assembly:
         scans = range(len(self._pieces))
@@ -59,14 +48,13 @@ class Growth:
                 model = self._extended(self._rescues(model, work, count), "Placing the rest")
         return self._refined(model)
 
-    def _extended(self, tasks: Iterable[Task], title: str) -> Assembly:
+    def _extended(self, tasks: list[Task], title: str) -> Assembly:
         """Goes on with the pairs that would confirm or refute the weaker joins."""
-        self._wanted = list(tasks)
         for check in range(1, _MOST_CHECKS + 1):
-            self._run(self._wanted, title)
-            self._wanted, self._may_ask = [], check < _MOST_CHECKS
-            model = assemble(len(self._pieces), list(self._links.values()), self._voxel, self)
-            if not self._wanted:
+            self._run(tasks, title)
+            inquiry = Inquiry(self._pieces, self._voxel, self._links, self._tried, check == _MOST_CHECKS)
+            model = assemble(len(self._pieces), list(self._links.values()), self._voxel, inquiry)
+            if not (tasks := inquiry.wanted):
                 break
         return model
 
@@ -86,7 +74,7 @@ class Growth:
         for poses in around.values():
             if lone := [index for index in poses if around[index].keys().isdisjoint(poses)]:
                 for a, shares in partners.overlaps(self._pieces, poses, self._voxel, lone).items():
-                    tasks += [Task("look", min(a, b), max(a, b)) for b in _largest(shares, 1)]
+                    tasks += [Task("look", min(a, b), max(a, b)) for b in partners.largest(shares, 1)]
         return tasks
 
     def _likeliest(self, index: int, others: Iterable[int]) -> list[int]:
@@ -113,38 +101,8 @@ class Growth:
     def _overlapping(self, poses: Poses, count: int) -> list[tuple[int, int]]:
         pairs = set()
         for index, shares in partners.overlaps(self._pieces, poses, self._voxel).items():
-            pairs |= {(min(index, other), max(index, other)) for other in _largest(shares, count)}
+            pairs |= {(min(index, other), max(index, other)) for other in partners.largest(shares, count)}
         return sorted(pairs)
-
-    def by_sight(self, own: Poses, other: Poses) -> float:
-        return _TRESPASSING * max(0, trespass(self._pieces, own, other, self._voxel) - _USUAL_TRESPASS)
-
-    def by_trial(self, own: Poses, other: Poses, links: list[Link]) -> float:
-        """Scans that a join lays well over each other should match that way. Notes those still to try."""
-        poses, surest = own | other, max(links, key=lambda link: link.confidence)
-        if surest.confidence < _SURE and ("search", *surest[:2]) not in self._tried:
-            self._wanted.append(Task("search", surest.source, surest.target))
-        # Scans that share a surface make the same mistakes, so weak links need a witness of another kind.
-        is_weak = surest.confidence < JOINING_CONFIDENCE
-        if is_weak and trespass(self._pieces, own, other, self._voxel, _PRESUMED) > _USUAL_TRESPASS:
-            return np.inf
-        shares = partners.overlaps(self._pieces, poses, self._voxel, own if len(own) < len(other) else other)
-        across = {
-            (min(a, b), max(a, b)): share
-            for a in shares
-            for b, share in shares[a].items()
-            if (a in own) != (b in own) and share > _TELLING_OVERLAP
-        }
-        refuting = 0
-        pairs = _largest(across, _CHECKED_PAIRS)
-        if min(len(own), len(other)) >= WITNESSES:  # the best pairs may all show the one place that repeats
-            pairs = list(islice(_without_shared_scans(_largest(across, None)), 2 * _CHECKED_PAIRS))
-        for pair in pairs:
-            if ("look", *pair) not in self._tried and self._may_ask:
-                self._wanted.append(Task("look", *pair))
-            elif pair not in self._links or link_gap(self._links[pair], poses) > _AGREEING * self._voxel:
-                refuting += 1
-        return _REFUTATION * refuting
 
     def _refined(self, model: Assembly) -> Assembly:
         """By ICP between the scans that the model says overlap most."""
@@ -161,16 +119,3 @@ class Growth:
         return Assembly(
             [optimised(own, links, self._voxel / 5) for own in model.groups], links, model.disputes
         )
-
-
-def _without_shared_scans(pairs: Iterable[tuple[int, int]]) -> Iterator[tuple[int, int]]:
-    taken: set[int] = set()
-    for pair in pairs:
-        if taken.isdisjoint(pair):
-            taken.update(pair)
-            yield pair
-
-
-def _largest[Key](shares: Mapping[Key, float], count: int | None) -> list[Key]:
-    enough = (key for key in sorted(shares, key=lambda key: -shares[key]) if shares[key] > _LEAST_OVERLAP)
-    return list(islice(enough, count))

@@ -10,6 +10,7 @@ from o3d_lepard.plugins.multiway.scans import Piece
 from o3d_lepard.poses import move
 from o3d_lepard.sheet import every_nth
 
+_LEAST_OVERLAP = 0.15
 _WORDS = 24
 _CHANNELS = 48
 _MOST_SAMPLES = 20_000
@@ -56,3 +57,9 @@ def overlaps(
         found[index] = dict(zip(others.tolist(), (counts / len(probes)).tolist(), strict=True))
         found[index].pop(index, None)
     return found
+
+
+def largest[Key](shares: Mapping[Key, float], count: int | None) -> list[Key]:
+    """Of the overlaps that are worth a try."""
+    enough = (key for key, share in shares.items() if share > _LEAST_OVERLAP)
+    return sorted(enough, key=lambda key: -shares[key])[:count]
