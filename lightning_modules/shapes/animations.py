@@ -10,6 +10,7 @@ from o3d_lepard.lightning_modules.scenes.dice import Dice
 from o3d_lepard.lightning_modules.scenes.wear import Waves
 from o3d_lepard.lightning_modules.shapes import bodies
 from o3d_lepard.lightning_modules.shapes.flesh import Skeleton
+from o3d_lepard.lightning_modules.shapes.postures import random_posture
 from o3d_lepard.lightning_modules.shapes.regions import ANIMAL, PERSON, regions_of
 
 _FRAMES = 6
@@ -37,20 +38,8 @@ def _skinned(build: Callable[[Dice], Skeleton], first_region: int | None, dice: 
     weights = skeleton.skin_weights(vertices)
     for wavelength, height in (0.3, dice.scale(0.001, 0.008)), (0.08, dice.scale(0.0003, 0.004)):
         vertices = vertices + Waves(dice, wavelength, height * dice.chance(0.5), 8)(vertices)
-    low, high = np.stack([bone.limits for bone in skeleton.bones], 1)
-    usual = low + (high - low) * dice.rng.random(low.shape)
-
-    def draw() -> np.ndarray:
-        # Crouching, sitting and reaching take joints to their limits, and on both sides alike.
-        evenness = dice.pick([1, 1, 0.4])
-        shares = dice.rng.beta(evenness, evenness, low.shape)
-        if dice.chance(0.25):
-            shares[list(skeleton.twins)] = shares[list(skeleton.twins.values())]
-        angles, calm = low + (high - low) * shares, max(0, dice.between(-0.4, 0.7))
-        return (1 - calm) * angles + calm * usual * dice.between(0, 1)
-
     frames = []
-    for angles in _wandering(dice, draw):
+    for angles in _wandering(dice, partial(random_posture, dice, skeleton)):
         blended = (weights @ np.float32(skeleton.bone_poses(angles).reshape(-1, 12))).reshape(-1, 3, 4)
         posed = np.einsum("vij,vj->vi", blended[..., :3], vertices) + blended[..., 3]
         # Muscles bulge and clothes crease differently in each pose.

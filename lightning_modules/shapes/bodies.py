@@ -12,10 +12,18 @@ from o3d_lepard.lightning_modules.shapes.flesh import Skeleton
 type Limits = tuple[float | tuple[float, float], ...]
 
 _FRONT, _LEFT, _UP = np.eye(3)
-# How far each of a leg's bones slants forward, and how far it turns.
-type _Leg = tuple[tuple[float, ...], list[Limits]]
-_HIND_LEG: _Leg = (0.35, -0.55, 0.1), [((-10, 25), 60, 12), (0, (-30, 70), 0), (0, (-85, 35), 0)]
-_FORELEG: _Leg = (-0.25, 0.03, 0), [((-10, 25), 60, 12), (0, (-95, 20), 0), (0, (-10, 110), 0)]
+# How far each of a leg's bones slants forward, how far it turns, and its habit.
+type _Leg = tuple[tuple[float, ...], list[Limits], list[list[tuple[float, ...]]]]
+_HIND_LEG: _Leg = (
+    (0.35, -0.55, 0.1),
+    [((-10, 25), 60, 12), (0, (-30, 70), 0), (0, (-85, 35), 0)],
+    [[(-5, 10, 0), (3, -45, 0)], [(0, -12, 0), (0, 70, 0)], [(0, 5, 0), (0, -95, 0)]],
+)
+_FORELEG: _Leg = (
+    (-0.25, 0.03, 0),
+    [((-10, 25), 60, 12), (0, (-95, 20), 0), (0, (-10, 110), 0)],
+    [[(-6, -5, 0), (-5, 20, 0)], [(0, 5, 0), (0, -90, 0)], [(0, 0, 0), (0, 60, 0)]],
+)
 
 
 class _Builder(Skeleton):
@@ -135,6 +143,7 @@ def _arm(body: _Builder, chest: int, collar: np.ndarray, width: float, fat: floa
     forearm, wrist = body.limb(
         chest, collar + 0.03 * _LEFT, steps, np.multiply([0.055, 0.052, 0.037, 0.025], fat), limits
     )
+    body.set_habits([[(-74, 0, 0), (-66, -35, -50)], [(0, 0, -10), (0, 0, -120)]])
     hand, size = body.bone(forearm, wrist, 50, 60, 20), about(0.09)
     body.lump(hand, wrist, knuckles := wrist + 0.8 * size * _LEFT, [0.3 * size, 0.45 * size], (1, 0.7, 0.45))
     fingers, fan = body.bone(hand, knuckles, (-75, 10), 0, 0), body.dice.between(0, 0.3)
@@ -154,6 +163,7 @@ def _leg(body: _Builder, pelvis: int, hip: np.ndarray, fat: float) -> None:
     limits: list[Limits] = [((-22, 30), (-105, 35), 30), (0, (0, 130), 8)]
     radii = np.multiply([0.088, 0.053, 0.032], fat)
     shin, ankle = body.limb(pelvis, hip, [about(0.43) * down, about(0.42) * down], radii, limits)
+    body.set_habits([[(-15, 0, 0), (-12, -115, 0)], [(0, 3, 0), (0, 135, 0)]])
     foot, heel = body.bone(shin, ankle, 15, (-25, 50), 20), ankle + np.array([-0.02, 0, -0.04])
     body.lump(
         foot, heel, heel + np.array([about(0.18), 0.02, -0.015]), [about(0.038), about(0.04)], (1, 1, 0.6)
@@ -165,7 +175,7 @@ def animal(dice: Dice) -> Skeleton:
     """From long, low and supple to tall and stiff."""
     body = _Builder(dice)
     about, girth, bend = body.about, dice.scale(0.14, 0.27), dice.between(8, 28)
-    flat, tall = (1, dice.between(0.65, 1), 1), dice.between(0.45, 1)
+    flat, tall = (1, dice.between(0.65, 1), 1), dice.between(0.4, 1.1)
     joints = np.linspace(0, 0.75, 5)[:, None] * _FRONT + dice.rng.normal(0, 0.015, (5, 1)) * _UP
     radii = [about(girth * share) for share in (0.85, dice.between(0.75, 1), 1, 1.05, 0.9)]
     spine = [body.bone(0, joints[0], 0, 0, 0)]
@@ -201,7 +211,10 @@ def animal(dice: Dice) -> Skeleton:
                 [size * dice.between(0.25, 0.5), 0.14 * size],
                 (0.6, 1, 1),
             )
-        for bone, root, (slants, limits) in (spine[0], joints[0], _HIND_LEG), (spine[3], joints[4], _FORELEG):
+        for bone, root, (slants, limits, habits) in (
+            (spine[0], joints[0], _HIND_LEG),
+            (spine[3], joints[4], _FORELEG),
+        ):
             lengths = [about(tall * share) for share in (0.38, 0.36, 0.26)]
             steps = [
                 own * np.array([about(slant), 0.08, -1]) for own, slant in zip(lengths, slants, strict=True)
@@ -211,17 +224,18 @@ def animal(dice: Dice) -> Skeleton:
             leg, ankle = body.limb(
                 bone, root + 0.48 * girth * flat[1] * _LEFT, steps, widths, limits, (1, 0.8, 1)
             )
+            body.set_habits(habits)
             toe = ankle + np.array([dice.between(0.03, 0.08), 0, -dice.between(0.01, 0.07)])
             body.lump(
                 body.bone(leg, ankle, 8, (-25, 55), 8), ankle, toe, [thick, about(1.3) * thick], (1, 1, 0.8)
             )
-    reach = dice.between(0.15, 0.85) * np.array([-0.9, 0, dice.between(-0.5, 0.3)])
+    reach = dice.between(0.15, 0.95) * np.array([-0.9, 0, dice.between(-0.7, 0.4)])
     body.tail(
         spine[0],
         girth * np.array([-0.65, 0, 0.45]),
         reach,
         dice.sizes(0.016, 0.05)[:2].tolist(),
-        dice.between(12, 40),
+        dice.between(15, 50),
     )
     body.trinkets(dice.pick([0, 0, 4, 14]))
     return body

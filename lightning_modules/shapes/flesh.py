@@ -16,6 +16,7 @@ class Bone(NamedTuple):
     parent: int  # an earlier bone; the first is its own
     joint: np.ndarray
     limits: np.ndarray  # 2 x 3: the least and the most turn about x, y and z, in degrees
+    habit: np.ndarray | None = None  # 2 x 3: its turn in a limb at ease, and in a folded one
 
 
 class Lump(NamedTuple):
@@ -50,6 +51,12 @@ class Skeleton:
         self.bones.append(Bone(parent, np.array(joint, float), np.array(ranges, float).T))
         return len(self.bones) - 1
 
+    def set_habits(self, habits: ArrayLike) -> None:
+        """Of the last bones."""
+        own = np.array(habits, float)
+        for index, habit in enumerate(own, len(self.bones) - len(own)):
+            self.bones[index] = self.bones[index]._replace(habit=habit)
+
     def lump(
         self, bone: int, start: ArrayLike, end: ArrayLike, radii: ArrayLike, squash: ArrayLike = (1, 1, 1)
     ) -> None:
@@ -63,9 +70,9 @@ class Skeleton:
             return bone + count if bone >= first_bone else bone
 
         self.twins |= {twin(bone): bone for bone in range(first_bone, len(self.bones))}
-        self.bones += [
-            Bone(twin(b.parent), b.joint * flip, b.limits * -flip) for b in self.bones[first_bone:]
-        ]
+        for parent, joint, limits, habit in self.bones[first_bone:]:
+            mirrored = None if habit is None else habit * -flip
+            self.bones.append(Bone(twin(parent), joint * flip, limits * -flip, mirrored))
         self.lumps += [
             own._replace(bone=twin(own.bone), ends=own.ends * flip) for own in self.lumps[first_lump:]
         ]
