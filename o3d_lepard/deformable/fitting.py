@@ -8,12 +8,14 @@ from scipy.spatial import KDTree
 from o3d_lepard.cloud import PreparedCloud
 from o3d_lepard.deformable import nicp
 from o3d_lepard.deformable.graph import build_graph
-from o3d_lepard.deformable.matching import Matching, local_poses, match_and_rematch
+from o3d_lepard.deformable.matching import Matching, local_poses, match_both_ways
 from o3d_lepard.lepard import LepardMatcher
 from o3d_lepard.poses import best_pose, move, move_each, rescale
 from o3d_lepard.refinement import default_distance, refine_pose
 from o3d_lepard.sheet import Sheet
 from o3d_lepard.surface import comparable, shared_voxels
+
+_PULL = 0.32  # of a match of full weight
 
 # Lengths in coarse voxels.
 _NODE_CELL = 1.4
@@ -47,14 +49,15 @@ def fit_warp(lepard: LepardMatcher, source: PreparedCloud, target: PreparedCloud
     """None if one cloud shrinks to a few points beside the other."""
     surfaces = [source.surface, target.surface]
     voxels = shared_voxels(surfaces, lepard.runtime.model.card.architecture.budgets, 1.0)
-    clouds = lepard.encode(source, target, voxels, 0) if comparable(surfaces, voxels) else ()
-    if not clouds or min(cloud["coarse"].shape[1] for cloud in clouds) < 3:
+    matching = match_both_ways(lepard, source, target, voxels) if comparable(surfaces, voxels) else None
+    if matching is None:
         return None
-    matching = match_and_rematch(lepard, clouds)
     own, other = (Sheet(surface.points / voxels[-1], voxels[0] / voxels[-1]) for surface in surfaces)
     graph = build_graph(own.points, own.spacing, _NODE_CELL)
-    start = local_poses(lepard.runtime, matching.last, graph.nodes)[1]
-    poses = nicp.blended_poses(graph, nicp.solve(graph, start, own, other, matching.last))
+    # A limb's matches may all be weak, and are still better than none.
+    pulls = matching.last._replace(confidence=_PULL * np.cbrt(matching.last.confidence))
+    start = local_poses(lepard.runtime, pulls, graph.nodes)[1]
+    poses = nicp.blended_poses(graph, nicp.solve(graph, start, own, other, pulls))
     fit = Fit(own, other, poses, matching, voxels[-1])
     return _as_rigid(fit, source, target) or fit
 

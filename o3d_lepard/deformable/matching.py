@@ -4,10 +4,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from o3d_lepard.cloud import PreparedCloud
 from o3d_lepard.lepard import LepardMatcher, by_side, located
 from o3d_lepard.matches import REMATCHES, PointMatches, Tensors
+from o3d_lepard.parallel import both
 from o3d_lepard.poses import move_each
 from o3d_lepard.runtime import Runtime
+from o3d_lepard.surface import VoxelSizes
 
 
 class Matching(NamedTuple):
@@ -15,7 +18,27 @@ class Matching(NamedTuple):
     last: PointMatches  # finer
 
 
-def match_and_rematch(lepard: LepardMatcher, clouds: tuple[Tensors, ...]) -> Matching:
+def match_both_ways(
+    lepard: LepardMatcher, source: PreparedCloud, target: PreparedCloud, voxels: VoxelSizes
+) -> Matching | None:
+    """A limb that is not found from one side often is from the other, and on another voxel grid."""
+    forward, backward = (lepard.encode(source, target, voxels, grid) for grid in (0, 1))
+    if min(cloud["coarse"].shape[1] for cloud in forward + backward) < 3:
+        return None
+    there, back = both(
+        lambda: _match_and_rematch(lepard, forward),
+        lambda: _match_and_rematch(lepard, backward[::-1]),
+        lepard.runtime.threads,
+    )
+    return Matching(*map(_pooled, there, back))
+
+
+def _pooled(there: PointMatches, back: PointMatches) -> PointMatches:
+    pooled = PointMatches.joined([there, PointMatches(back.target, back.source, back.confidence)])
+    return pooled._replace(confidence=pooled.confidence / 2)
+
+
+def _match_and_rematch(lepard: LepardMatcher, clouds: tuple[Tensors, ...]) -> Matching:
     """Confidences are those that outlier rejection leaves."""
     runtime, inputs, coarse = lepard.runtime, by_side(clouds), clouds[0]["coarse"][0]
     found = runtime.run("match", inputs)

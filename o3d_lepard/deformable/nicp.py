@@ -13,7 +13,7 @@ from o3d_lepard.matches import PointMatches
 from o3d_lepard.poses import move_each
 from o3d_lepard.sheet import Sheet
 
-_MATCH_SCALES = 1.5, 1.0, 0.7  # one step each; a match that misses by more loses its pull
+_MATCH_SCALES = 6.0, 3.0, 1.5, 1.0, 0.7  # one step each; a match that misses by more loses its pull
 _SURFACE_REACHES = 0.8, 0.6, 0.4, 0.3
 _STIFFNESS = 0.2
 _TEARING = 0.5  # an edge that is strained by more gives way, as between limbs that touched
