@@ -1,4 +1,4 @@
-"""Recall on generated scans from sensors whose patterns are not among those of training."""
+"""Recall on generated scans from other makes of sensor. Of these, training has only 16 rings."""
 
 from itertools import islice
 
