@@ -15,7 +15,7 @@ from o3d_lepard.lightning_modules.networks.pointdsc import PointDSC
 from o3d_lepard.lightning_modules.networks.published_lepard import PublishedLepard
 from o3d_lepard.lightning_modules.networks.spectral import Estimate, estimate_narrow, estimate_published
 from o3d_lepard.lightning_modules.networks.warping import local_poses, locally_consistent
-from o3d_lepard.matches import MatchGraph
+from o3d_lepard.match_graph import MatchGraph
 from o3d_lepard.model_file import (
     DeformableArchitecture,
     LepardArchitecture,

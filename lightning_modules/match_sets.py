@@ -14,14 +14,9 @@ from o3d_lepard.lightning_modules.networks.lepard import Lepard
 from o3d_lepard.lightning_modules.networks.matching import best_matches
 from o3d_lepard.lightning_modules.scenes.dice import Dice
 from o3d_lepard.lightning_modules.scenes.pairs import ScanPair
-from o3d_lepard.matches import (
-    FEWEST_ROWS,
-    LEPARD_MATCHES,
-    MatchGraph,
-    PointMatches,
-    build_match_graph,
-    nearest_descriptors,
-)
+from o3d_lepard.match_graph import FEWEST_ROWS, MatchGraph, build_match_graph
+from o3d_lepard.matches import LEPARD_MATCHES, PointMatches
+from o3d_lepard.nearest_descriptors import nearest_descriptors
 from o3d_lepard.poses import make_pose, random_rotation
 from o3d_lepard.surface import Surface, shared_voxels
 from o3d_lepard.voxels import thin

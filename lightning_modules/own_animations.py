@@ -14,7 +14,7 @@ from o3d_lepard.errors import InputError
 from o3d_lepard.evaluation.datasets import all_sets
 from o3d_lepard.evaluation.known_pairs import KnownPair, load_pair
 from o3d_lepard.files import read_scan
-from o3d_lepard.files.merging import natural_order
+from o3d_lepard.files.folders import natural_order
 from o3d_lepard.lightning_modules.own_scans import OwnScans
 from o3d_lepard.lightning_modules.scenes.dice import Dice
 from o3d_lepard.lightning_modules.scenes.pairs import ScanPair

@@ -14,7 +14,7 @@ from scipy.spatial import KDTree
 from o3d_lepard.errors import CloudError, InputError
 from o3d_lepard.evaluation.datasets import all_sets
 from o3d_lepard.evaluation.known_pairs import KnownPair, read_points
-from o3d_lepard.files.merging import TRAJECTORY, scans_in
+from o3d_lepard.files.folders import TRAJECTORY, scans_in
 from o3d_lepard.lightning_modules.scenes.dice import Dice
 from o3d_lepard.lightning_modules.scenes.pairs import PairSource, ScanPair
 from o3d_lepard.lightning_modules.scenes.views import pair_of_views

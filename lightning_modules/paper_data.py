@@ -20,8 +20,8 @@ from o3d_lepard.evaluation.measures import blended
 from o3d_lepard.lightning_modules import fpfh
 from o3d_lepard.lightning_modules.published_losses import Truth, true_matches
 from o3d_lepard.lightning_modules.recipe import Recipe
-from o3d_lepard.matches import nearest_descriptors
 from o3d_lepard.model_file import make_architecture
+from o3d_lepard.nearest_descriptors import nearest_descriptors
 from o3d_lepard.poses import make_pose, move
 from o3d_lepard.radius_pyramid import MATCHED_LEVEL, RadiusPyramid, build_radius_pyramid, input_level
 from o3d_lepard.voxels import thin

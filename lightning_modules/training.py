@@ -45,9 +45,10 @@ class TimeLimit(Timer):
     def on_before_optimizer_step(self, trainer: lightning.Trainer, module: Any, *_: object) -> None:
         module.seconds = trainer.strategy.broadcast(self.time_elapsed())
 
-    def on_train_batch_end(self, trainer: lightning.Trainer, module: Any, *arguments: Any, **_: Any) -> None:
+    def on_train_batch_end(self, trainer: lightning.Trainer, *arguments: Any, **_: Any) -> None:
         # Stopping within a step would count pairs that the weights never learned from.
-        if module.ends_step(arguments[-1]):
+        module, *_outputs, batch_idx = arguments
+        if module.ends_step(batch_idx):
             super().on_train_batch_end(trainer)
 
 

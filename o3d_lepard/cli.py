@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from o3d_lepard.result import Registration
 
 _SCORED_POINTS = 100_000  # enough for the digits that are printed
+_POSE_SUFFIXES = "", ".txt", ".mat", ".xf"  # no other, or a slip for -o would replace a scan
 _TRAINING_PACKAGES = {"lightning", "numba", "onnx", "onnxscript", "safetensors", "torch", "torchmetrics"}
 
 app = typer.Typer(
@@ -101,7 +102,7 @@ def register(
     from o3d_lepard import files, pipeline, pose_file, viewing
 
     _check_outputs([output, pose, picture], [source, target, init, Path(matcher), Path(estimator)])
-    if pose and pose.suffix.lower() in (".npy", ".npz", ".json", ".csv"):
+    if pose and pose.suffix.lower() not in _POSE_SUFFIXES:
         raise InputError(f"cannot write {pose}: the pose is written as plain text, such as pose.txt")
     if picture:
         viewing.check_picture_output(picture)
@@ -160,7 +161,9 @@ def deform(
     moving, clouds = _read_pair(source, target, output, threads)
     result = register_deformable(*clouds, matcher=matcher, device=device, threads=threads)
     motion = "One rigid motion explains the pair" if result.rigid else "The source bends"
-    summary = f"{motion}, by {len(result.matches.pairs):,} matches.\n{_describe_verdict(result)}"
+    summary = _describe_verdict(result)
+    if count := len(result.matches.pairs):
+        summary = f"{motion}, and {count:,} of its points are matched.\n{summary}"
     print(json.dumps(result.to_dict()) if as_json else summary, flush=True)
     if output:
         normals = stacked(moving.columns, NORMALS) if moving.has(NORMALS) else None
@@ -214,6 +217,7 @@ def _describe(result: Registration) -> str:
     ]
     fitness, error = result.sampled_scores(_SCORED_POINTS)
     rivals = f" Rival poses: {len(result.rivals)}; --json lists them." if result.rivals else ""
+    spread = f"Error: {error:.3g} in the scans' unit (RMS, between nearest points there)."
     return "\n".join(
         [
             "Pose, source into target:",
@@ -221,7 +225,7 @@ def _describe(result: Registration) -> str:
             _describe_verdict(result) + rivals,
             f"Overlap: {fitness:.0%} of the source lies within "
             f"{result.max_correspondence_distance:.3g} of the target.",
-            f"Error: {error:.3g} in the scans' unit (RMS, between nearest points there).",
+            *([spread] if fitness else []),
         ]
     )
 

@@ -9,8 +9,9 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from o3d_lepard import registry
-from o3d_lepard.errors import PluginError
-from o3d_lepard.matches import PointMatches, build_match_graph
+from o3d_lepard.errors import ModelError, PluginError
+from o3d_lepard.match_graph import build_match_graph
+from o3d_lepard.matches import PointMatches
 from o3d_lepard.model_file import LepardArchitecture, PublishedLepardArchitecture
 from o3d_lepard.poses import rescale, uncentred
 from o3d_lepard.runtime import Device, Runtime, load_runtime
@@ -92,6 +93,8 @@ def load_estimator(estimator: EstimatorLike, device: Device, threads: int | None
     if callable(found):
         return found
     runtime = load_runtime(found, device, threads)
+    if runtime.model.card.architecture.method == "deformable":
+        raise ModelError(f"{found} is a deformable model, which gives no rigid pose")
     is_lepard = isinstance(runtime.model.card.architecture, LepardArchitecture | PublishedLepardArchitecture)
     return Spectral(runtime) if is_lepard else PointDSC(runtime)
 

@@ -10,6 +10,8 @@ from typer import Argument, Option
 from o3d_lepard.errors import InputError
 from o3d_lepard.options import AsJson, Device, Effort, Estimator, Matcher
 
+_MAX_DEGREES = 5.0
+
 
 def evaluate(
     folder: Annotated[Path, Argument(help="With pairs.json, or laid out as 3DMatch, 4DMatch or KITTI.")],
@@ -18,7 +20,7 @@ def evaluate(
     ] = None,
     max_degrees: Annotated[
         float, Option(min=0, help="The rotation error of a right pose (pairs.json).")
-    ] = 5.0,
+    ] = _MAX_DEGREES,
     max_shift: Annotated[
         float | None, Option(min=0, help="Its shift error (pairs.json).", show_default="a coarse voxel")
     ] = None,
@@ -40,7 +42,24 @@ def evaluate(
     from o3d_lepard.evaluation import datasets, paper_tables, report, scoring, warps
     from o3d_lepard.progress import with_progress
 
+    if 0 in (max_degrees, max_shift, peer_voxel):
+        raise InputError("--max-degrees, --max-shift and --peer-voxel must be more than 0")
+    given = {
+        "--pairs": pairs is not None,
+        "--max-degrees": max_degrees != _MAX_DEGREES,
+        "--max-shift": max_shift is not None,
+        "--peer-voxel": peer_voxel is not None,
+        "--merge": merge,
+        "--effort": effort != "auto",
+        "--estimator": estimator != "auto",
+    }
+
+    def allow_only(job: str, *allowed: str) -> None:
+        if idle := [name for name, is_given in given.items() if is_given and name not in allowed]:
+            raise InputError(f"{', '.join(idle)} would do nothing with {job}")
+
     if paper:
+        allow_only("--paper", "--pairs", "--estimator")
         sets, tables = (
             datasets.require_sets(folder, matcher if matcher in paper_tables.DESCRIPTORS else None),
             {},
@@ -51,14 +70,14 @@ def evaluate(
         return print(json.dumps(tables)) if as_json else report.print_paper_table(tables)
     sets = datasets.find_sets(folder)
     if any(known[0].benchmark == "4DMatch" for known in sets.values()):
+        allow_only("shapes that bend", "--pairs")
         every = scoring.sample_pairs([pair for known in sets.values() for pair in known], pairs)
         tables = warps.warp_tables(with_progress(every, "Warping"), matcher=matcher, device=device)
         return print(json.dumps(tables)) if as_json else report.print_paper_table(tables)
     if merge:
         from o3d_lepard.plugins.multiway import evaluation, pipeline
 
-        if pairs or effort != "auto" or estimator != "auto":
-            raise InputError("--merge takes whole scenes, so --pairs, --effort and --estimator do not apply")
+        allow_only("--merge", "--merge", "--max-degrees", "--max-shift")
         whole = datasets.require_sets(folder)
         tables = evaluation.merge_tables(
             {name: whole[name] for name in sets},

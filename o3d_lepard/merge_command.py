@@ -1,8 +1,11 @@
 """The `merge` subcommand."""
 
+from __future__ import annotations
+
 import json
 from pathlib import Path
-from typing import Annotated
+from statistics import median_low
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
@@ -10,6 +13,9 @@ from typer import Argument, Option
 from o3d_lepard.atomic import check_outputs, replacing
 from o3d_lepard.errors import InputError
 from o3d_lepard.options import UNSURE, AsJson, Device, Threads
+
+if TYPE_CHECKING:
+    from o3d_lepard.plugins.multiway.result import MultiwayResult
 
 
 def merge(
@@ -35,12 +41,16 @@ def merge(
     import open3d as o3d
 
     from o3d_lepard import pose_file, viewing
-    from o3d_lepard.files import check_cloud_output, merging
+    from o3d_lepard.files import SUFFIXES, check_cloud_output, folders, merging
     from o3d_lepard.files.columns import Scan
     from o3d_lepard.plugins.multiway.picture import draw_model
     from o3d_lepard.plugins.multiway.pipeline import register_many
 
-    files, outputs = merging.scans_in(folder), [path for path in (output, poses, graph, picture) if path]
+    given = {path.resolve() for path in (init, progress_file) if path}
+    files = [path for path in folders.scans_in(folder) if path.resolve() not in given]
+    if len(files) < 2:
+        raise InputError(f"{folder} has fewer than two scans, which end in {' '.join(SUFFIXES)}")
+    outputs = [path for path in (output, poses, graph, picture) if path]
     check_outputs([*outputs, *filter(None, [progress_file])], [*files, *filter(None, [init, Path(matcher)])])
     for path, suffix in (poses, ".log"), (graph, ".json"):
         if path and path.suffix.lower() != suffix:
@@ -70,19 +80,11 @@ def merge(
         threads=threads,
     )
     found = {index: pose for index, pose in enumerate(result.poses) if pose is not None}
-    lines = [f"{len(found)} of {len(files)} scans have a place in the model."]
-    for group in result.groups:
-        if group != result.main:
-            lines.append(f"These fit each other, but not the model: {', '.join(names[k] for k in group)}")
-    if result.unplaced:
-        lines.append(f"These fit nowhere: {', '.join(names[k] for k in result.unplaced)}")
-    if still in result.unplaced:
-        lines.append("The reference is one of them; choose another, or none.")
-    if result.disputes:
-        pairs = ", ".join(f"{names[a]} and {names[b]}" for a, b in result.disputes)
-        lines.append(f"The model may be folded, for these also match in another way: {pairs}")
-    if not (found and outputs):
-        lines.append("Nothing is written." if outputs else "-o, --poses or --json would give you the result.")
+    lines = _describe(result, names, still)
+    if outputs and not found:
+        lines.append("Nothing is written.")
+    elif found and not outputs:
+        lines.append("-o, --poses or --json would give you the result.")
     print(json.dumps({"scans": names} | result.to_dict()) if as_json else "\n".join(lines), flush=True)
     if output and found:
         merging.write_merged(
@@ -102,3 +104,27 @@ def merge(
     if passing:
         passing.unlink()
     raise typer.Exit(0 if result.trusted else UNSURE)
+
+
+def _describe(result: MultiwayResult, names: list[str], still: int | None) -> list[str]:
+    import numpy as np
+
+    from o3d_lepard.units import OTHER_UNIT_RATIO
+
+    lines = [f"{len(result.main)} of {len(names)} scans have a place in the model."]
+    for group in result.groups:
+        if group != result.main:
+            lines.append(f"These fit each other, but not the model: {', '.join(names[k] for k in group)}")
+    if result.unplaced:
+        lines.append(f"These fit nowhere: {', '.join(names[k] for k in result.unplaced)}")
+    widths = [float(np.linalg.norm(points.std(0))) for points in result.surfaces]
+    usual = median_low([widths[k] for k in result.main] or widths)
+    for k in result.unplaced:
+        if not 1 / OTHER_UNIT_RATIO < (ratio := widths[k] / usual) < OTHER_UNIT_RATIO:
+            lines.append(f"{names[k]} may be in another unit: it is {ratio:.4g} times as wide as the others.")
+    if still in result.unplaced:
+        lines.append("The reference is one of them; choose another, or none.")
+    if result.disputes:
+        pairs = ", ".join(f"{names[a]} and {names[b]}" for a, b in result.disputes)
+        lines.append(f"The model may be folded, for these also match in another way: {pairs}")
+    return lines

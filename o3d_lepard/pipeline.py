@@ -139,7 +139,7 @@ def match(
     """A matcher's point matches. Lepard's are found with the source repositioned by the most likely pose.
 
     So they lean towards that pose, right or wrong: ask `register` whether it can be trusted. With
-    `deformable` they are those of `register_deformable`, and lean towards its warp.
+    `deformable` they are those of `register_deformable`: each warped point with the target's nearest.
     """
     if deformable:
         from o3d_lepard.deformable.pipeline import register_deformable

@@ -32,6 +32,15 @@ def resolve(kind: Kind, choice: object) -> Path | Callable:
     return Path(choice).absolute()
 
 
+def resolve_lepard(choice: object, shipped: Path, job: str) -> Path:
+    """For a job that no other matcher can do."""
+    if choice == "lepard":
+        return shipped
+    if not (isinstance(choice, str | os.PathLike) and Path(choice).is_file()):
+        raise ModelError(f'for {job}, matcher must be "lepard" or a model file, and {choice} is neither')
+    return Path(choice).absolute()
+
+
 def _load(kind: Kind, name: str, found: EntryPoints) -> Path | Callable:
     entry, *rivals = found
     if rivals:

@@ -8,13 +8,15 @@ import threading
 from collections.abc import Mapping
 from contextlib import redirect_stdout
 from functools import cache, lru_cache
+from numbers import Integral
 from pathlib import Path
 from typing import Literal
 
 import numpy as np
 
 from o3d_lepard.errors import DeviceError, InputError, ModelError
-from o3d_lepard.matches import FEWEST_ROWS, PointMatches, build_match_graph
+from o3d_lepard.match_graph import FEWEST_ROWS, build_match_graph
+from o3d_lepard.matches import PointMatches
 from o3d_lepard.model_file import WEIGHTS, ModelFile
 from o3d_lepard.parallel import usable_cores
 
@@ -101,7 +103,7 @@ class Runtime:
 def check_hardware(device: object, threads: object) -> None:
     if device not in ("auto", *_PROVIDERS):
         raise DeviceError(f"device must be 'auto', 'cpu' or 'cuda', not {device!r}")
-    if threads is not None and not (isinstance(threads, int) and threads > 0):
+    if threads is not None and not (isinstance(threads, Integral) and int(threads) > 0):
         raise InputError(f"threads must be a positive whole number, not {threads!r}")
 
 

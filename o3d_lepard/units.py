@@ -20,7 +20,7 @@ _FACTORS = {
 }
 _MOST_MISFIT = 1.7  # between a factor and the ratio of the clouds' sizes
 _MOST_TRIED = 2
-_LEAST_CERTAIN_RATIO = 8
+OTHER_UNIT_RATIO = 8  # of widths, beyond which one unit is unlikely
 
 
 def unit_trouble(
@@ -37,7 +37,7 @@ def unit_trouble(
                 f"the two clouds seem to be in different units, such as {_FACTORS[factor]}: "
                 f"they fit once the {larger} is divided by {factor:.5g}"
             )
-    if excess > _LEAST_CERTAIN_RATIO:
+    if excess > OTHER_UNIT_RATIO:
         return (
             f"the two clouds seem to be in different units, or else the {larger} needs cropping: "
             f"it is about {excess:,.0f} times as wide as the other"

@@ -5,7 +5,8 @@ import open3d as o3d
 from open3d.pipelines import registration
 
 from o3d_lepard.evaluation import peers
-from o3d_lepard.matches import PointMatches, nearest_descriptors
+from o3d_lepard.matches import PointMatches
+from o3d_lepard.nearest_descriptors import nearest_descriptors
 
 _MOST_MATCHES = 20_000
 

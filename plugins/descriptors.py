@@ -6,7 +6,7 @@ import numpy as np
 import open3d as o3d
 
 from o3d_lepard.errors import InputError
-from o3d_lepard.matches import nearest_descriptors
+from o3d_lepard.nearest_descriptors import nearest_descriptors
 
 MOST_FEATURES = 300_000  # per cloud: each is compared with each
 _LEAST_MUTUAL_SHARE = 0.1

@@ -80,6 +80,10 @@ def test_an_unsure_pose_exits_with_3(folder, rng):
         ("register a.ply b.ply --init pairs.json", "cannot read the pose pairs.json"),
         ("register a.ply b.ply -o none/out.ply", "no folder none"),
         ("register a.ply b.ply --matcher a.ply", "not an o3d-lepard model"),
+        ("register a.ply b.ply --pose aligned.ply", "plain text"),
+        ("merge . --matcher fpfh", 'must be "lepard"'),
+        ("evaluate . --paper --effort fast", "--effort would do nothing"),
+        ("evaluate . --max-shift 0", "more than 0"),
         ("evaluate none", "neither pairs.json"),
     ],
 )
@@ -90,6 +94,28 @@ def test_bad_input_exits_with_2_and_changes_nothing(folder, arguments, cause):
     assert cause in done.stderr
     assert "Traceback" not in done.stderr
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+def test_nan_rows_are_refused_for_las_before_any_work(folder, room):
+    np.save(folder / "gaps.npy", np.r_[room[0], np.full((1, 3), np.nan)])
+    done = run_command("register", "gaps.npy", "b.ply", "-o", "out.las", cwd=folder)
+    assert (done.returncode, done.stdout, "NaN rows" in done.stderr) == (2, "", True)
+
+
+def test_a_failure_names_the_unit_and_claims_no_error(folder, room):
+    np.save(folder / "mm.npy", 1000 * room[0])
+    done = run_command("register", "mm.npy", "b.ply", cwd=folder)
+    assert ("different units" in done.stdout, "Error:" in done.stdout) == (True, False)
+    np.savetxt(folder / "pose.txt", np.eye(4))
+    np.savetxt(folder / "rough.txt", np.tile(np.eye(4).ravel(), (3, 1)))
+    done = run_command("merge", ".", "--init", "rough.txt", cwd=folder)
+    assert "2 of 3 scans" in done.stdout
+    assert "mm.npy may be in another unit" in done.stdout
+
+
+def test_a_folder_without_scans_is_named(tmp_path):
+    done = run_command("merge", tmp_path, "--reference", "a.ply")
+    assert (done.returncode, f"{tmp_path} has fewer than two scans" in done.stderr) == (2, True)
 
 
 def test_evaluate_scores_both_methods(folder):

@@ -1,3 +1,5 @@
+import copy
+
 import numpy as np
 import open3d as o3d
 import pytest
@@ -61,3 +63,12 @@ def test_a_mesh_file_is_registered_by_its_faces_and_keeps_them(tmp_path, rng):
     written = o3d.io.read_triangle_mesh(tmp_path / "b.ply")
     assert written.get_surface_area() == pytest.approx(mesh.get_surface_area())
     np.testing.assert_allclose(written.get_max_bound(), mesh.transform(pose).get_max_bound(), atol=1e-6)
+
+
+@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
+def test_a_copy_keeps_the_faces(tmp_path, duplicate):
+    o3d.io.write_triangle_mesh(tmp_path / "a.ply", cad_model())
+    original = o3d_lepard.read_cloud(tmp_path / "a.ply")
+    moved = duplicate(original).translate((5, 0, 0))
+    centres = [o3d_lepard.prepare(own).surface.centre for own in (moved, original)]
+    np.testing.assert_allclose(centres[0] - centres[1], (5, 0, 0), atol=1e-6)

@@ -14,7 +14,8 @@ ROOT = Path(__file__).parent.parent
 
 USE_WITHOUT_TORCH = """
 import sys
-import o3d_lepard.demo, o3d_lepard.plugins
+import o3d_lepard.demo
+assert "lepard" in o3d_lepard.registry.names("matcher")
 assert o3d_lepard.plugins.__file__.startswith(sys.argv[1])
 assert o3d_lepard.register(*o3d_lepard.demo.demo_pair()[:2]).trusted
 assert not {"torch", "numba", "onnx"} & sys.modules.keys()

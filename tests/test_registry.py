@@ -11,6 +11,7 @@ from helpers import gap, run_command
 
 import o3d_lepard
 from o3d_lepard import registry
+from o3d_lepard.model_file import SHIPPED_DEFORMABLE
 from o3d_lepard.poses import make_pose, move, random_rotation
 
 SHIFT = make_pose(shift=(5, 0, 1))
@@ -99,3 +100,11 @@ def test_unusable_answers_are_named(room, option, cause):
 )
 def test_no_answer_or_a_wrong_one_is_not_trusted(room, option):
     assert not o3d_lepard.register(*room[:2], **option).trusted
+
+
+def test_a_part_that_cannot_do_the_job_is_refused(room):
+    with pytest.raises(o3d_lepard.ModelError, match="no rigid pose"):
+        o3d_lepard.register(*room[:2], estimator=SHIPPED_DEFORMABLE, threads=np.int64(1))
+    for matcher in "fpfh", None, print:
+        with pytest.raises(o3d_lepard.ModelError, match='must be "lepard"'):
+            o3d_lepard.register_many(room[:2], matcher=matcher)

@@ -12,7 +12,7 @@ from o3d_lepard.exports.standalone.thinning import GOLDEN, Cloud, nearest
 from o3d_lepard.lightning_modules.networks.estimation import fit_poses, squared_residuals
 from o3d_lepard.lightning_modules.networks.narrow_pointdsc import NarrowPointDSC
 from o3d_lepard.lightning_modules.networks.spectral import Estimate, estimate_narrow, refine_on_matches
-from o3d_lepard.matches import NEIGHBOURS, MatchGraph
+from o3d_lepard.match_graph import NEIGHBOURS, MatchGraph
 
 FEWEST_MATCHES = 3
 SEEN_MATCHES = 5120  # by the network; all of them count for the pose's last fits

@@ -13,7 +13,7 @@ from o3d_lepard.lightning_modules.networks.estimation import spatial_consistency
 from o3d_lepard.lightning_modules.networks.geometry import channels_first, take
 from o3d_lepard.lightning_modules.networks.layers import Linear
 from o3d_lepard.lightning_modules.networks.pointdsc import confidence_head, feature_similarity
-from o3d_lepard.matches import MatchGraph
+from o3d_lepard.match_graph import MatchGraph
 from o3d_lepard.model_file import PointDSCArchitecture
 
 _EDGE_FEATURES = 6

@@ -13,7 +13,7 @@ from o3d_lepard.lightning_modules.networks.estimation import (
 from o3d_lepard.lightning_modules.networks.geometry import squared_distances, take
 from o3d_lepard.lightning_modules.networks.narrow_pointdsc import NarrowPointDSC
 from o3d_lepard.lightning_modules.networks.pointdsc import PointDSC
-from o3d_lepard.matches import MatchGraph
+from o3d_lepard.match_graph import MatchGraph
 from o3d_lepard.model_file import PublishedPointDSCArchitecture
 
 _MATCHES_PER_SEED = 10

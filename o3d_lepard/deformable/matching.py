@@ -30,7 +30,7 @@ def match_both_ways(
         lambda: _match_and_rematch(lepard, backward[::-1]),
         lepard.runtime.threads,
     )
-    return Matching(*map(_pooled, there, back))
+    return Matching(_pooled(there.first, back.first), _pooled(there.last, back.last))
 
 
 def _pooled(there: PointMatches, back: PointMatches) -> PointMatches:

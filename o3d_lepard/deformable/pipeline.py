@@ -1,7 +1,6 @@
 """From two scans of a shape that has moved to a warp, with a verdict."""
 
 import os
-from pathlib import Path
 
 import numpy as np
 
@@ -11,11 +10,11 @@ from o3d_lepard.deformable.confidence import evidence, probability
 from o3d_lepard.deformable.field import WarpField
 from o3d_lepard.deformable.fitting import Fit, fit_warp
 from o3d_lepard.deformable.result import DeformableResult
-from o3d_lepard.errors import InputError
 from o3d_lepard.lepard import LepardMatcher
 from o3d_lepard.matched_rows import matched_rows
 from o3d_lepard.matches import PointMatches
 from o3d_lepard.model_file import SHIPPED_DEFORMABLE
+from o3d_lepard.registry import resolve_lepard
 from o3d_lepard.runtime import Device, load_runtime
 from o3d_lepard.sheet import Sheet
 from o3d_lepard.units import unit_trouble
@@ -85,9 +84,7 @@ def register_deformable(
 
 
 def load_deformable(matcher: object, device: Device, threads: int | None) -> LepardMatcher:
-    if not isinstance(matcher, str | os.PathLike):
-        raise InputError('for shapes that bend, matcher must be "lepard" or the path of a deformable model')
-    path = SHIPPED_DEFORMABLE if matcher == "lepard" else Path(matcher).absolute()
+    path = resolve_lepard(matcher, SHIPPED_DEFORMABLE, "shapes that bend")
     return LepardMatcher(load_runtime(path, device, threads, "deformable"))
 
 

@@ -13,7 +13,8 @@ from o3d_lepard.estimators import load_estimator, propose
 from o3d_lepard.evaluation import measures
 from o3d_lepard.evaluation.known_pairs import KnownPair, LoadedPair, load_pair
 from o3d_lepard.matchers import load_matcher
-from o3d_lepard.matches import PointMatches, nearest_descriptors
+from o3d_lepard.matches import PointMatches
+from o3d_lepard.nearest_descriptors import nearest_descriptors
 from o3d_lepard.pipeline import match
 from o3d_lepard.poses import move, rotation_error, shift_error
 from o3d_lepard.published_lepard import PublishedLepardMatcher

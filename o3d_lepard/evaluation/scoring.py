@@ -12,6 +12,7 @@ from o3d_lepard.cloud import prepare_as
 from o3d_lepard.evaluation.known_pairs import KnownPair, load_pair
 from o3d_lepard.evaluation.measures import BENCHMARK_RMSE, benchmark_rmse
 from o3d_lepard.evaluation.peers import open3d_ransac
+from o3d_lepard.matches import BUDGETS
 from o3d_lepard.open3d_results import RegistrationResult
 from o3d_lepard.pipeline import register
 from o3d_lepard.points import finite_rows
@@ -20,7 +21,6 @@ from o3d_lepard.surface import shared_voxels
 
 _BENCHMARK_VOXEL = 0.05
 _PEER_POINTS = 5000  # about what the benchmark's voxel leaves of a fragment
-_COARSE_POINTS = 352
 
 # From a source, a target and a voxel size, which only the peers need.
 type Method = Callable[[np.ndarray, np.ndarray, float], np.ndarray | RegistrationResult]
@@ -82,7 +82,7 @@ def run_methods(
         clouds = prepare_as(str(pair.source), loaded.source), prepare_as(str(pair.target), loaded.target)
         source, target = (cloud.points[finite_rows(cloud.points)] for cloud in clouds)
         surfaces = [cloud.surface for cloud in clouds]
-        usual_voxel, coarse_voxel = shared_voxels(surfaces, (_PEER_POINTS, _COARSE_POINTS), 1.0)
+        usual_voxel, coarse_voxel = shared_voxels(surfaces, (_PEER_POINTS, BUDGETS[-1]), 1.0)
         voxel = protocol.peer_voxel or (usual_voxel if pair.information is None else _BENCHMARK_VOXEL)
         centre, turn = source.mean(0), random_rotation(rng)
         scramble = make_pose(turn, centre - turn @ centre + rng.normal(0, surfaces[0].radius, 3))

@@ -64,6 +64,8 @@ def check_cloud_output(path: Path, scan: Scan) -> None:
         raise InputError(f"cannot write {path}: a mesh is written as .ply, which keeps its faces")
     if path.suffix.lower() not in _WRITTEN:
         raise InputError(f"cannot write {path}: a cloud is written as {' '.join(_WRITTEN)}")
+    if _FORMATS[path.suffix.lower()] == "las" and scan.columns and not np.isfinite(scan.points).all():
+        raise InputError(f"cannot write {path}: LAS cannot hold the source's NaN rows; write .ply or .pcd")
     check_output(path)
 
 
@@ -82,6 +84,7 @@ def placed_scan(scan: Scan, points: np.ndarray, normals: np.ndarray | None) -> S
 
 
 def write_scan(scan: Scan, path: Path) -> None:
+    check_cloud_output(path, scan)
     try:
         with replacing(path) as draft:
             _format(path, "write")(scan, draft)

@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import open3d as o3d
@@ -17,6 +17,15 @@ class MeshVertices(o3d.geometry.PointCloud):
 
     triangles: np.ndarray
     vertex_count: int
+
+    def __copy__(self) -> Self:
+        copied = type(self)(o3d.utility.Vector3dVector())  # Open3D's other constructors refuse a subclass
+        copied += self
+        copied.triangles, copied.vertex_count = self.triangles.copy(), self.vertex_count
+        return copied
+
+    def __deepcopy__(self, _: object) -> Self:
+        return self.__copy__()
 
 
 def read_cloud(path: str | os.PathLike[str]) -> o3d.geometry.PointCloud:

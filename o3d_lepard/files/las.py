@@ -50,8 +50,6 @@ def read(path: Path) -> Scan:
 
 def write(scan: Scan, path: Path) -> None:
     points = scan.points
-    if not np.isfinite(points).all():
-        raise ValueError("LAS cannot hold the source's NaN rows; write .ply or .pcd")
     has_wkt = any(record.record_id == _WKT for record in scan.coordinate_system)
     header, columns = (
         (deepcopy(scan.las_header), scan.columns) if scan.las_header else _adapted(scan, has_wkt)

@@ -1,14 +1,12 @@
-"""Many scan files as one cloud, and the scans in a folder."""
+"""Many scan files as one cloud."""
 
-import re
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 import numpy as np
 
 from o3d_lepard.atomic import replacing
-from o3d_lepard.errors import InputError
-from o3d_lepard.files import SUFFIXES, moved_scan, ply, read_scan, write_scan
+from o3d_lepard.files import moved_scan, ply, read_scan, write_scan
 from o3d_lepard.files.columns import (
     COLOURS,
     POSITIONS,
@@ -19,24 +17,6 @@ from o3d_lepard.files.columns import (
     with_byte_colours,
 )
 from o3d_lepard.points import finite_rows
-
-TRAJECTORY = re.compile(r".*\.log|(poses|trajectory|groundtruth)\.(txt|csv)", re.IGNORECASE)
-_NOTES = re.compile(r"(readme|licen[cs]e|notes|calib|times)\.txt|\..*", re.IGNORECASE)
-
-
-def natural_order(path: Path) -> list[str]:
-    return [part.zfill(20) if part.isdecimal() else part for part in re.split(r"(\d+)", path.name.lower())]
-
-
-def scans_in(folder: Path) -> list[Path]:
-    """With scan2 before scan10, and without notes and trajectories."""
-    if not folder.is_dir():
-        raise InputError(f"there is no folder {folder}")
-    files = (path for path in folder.iterdir() if path.is_file() and path.suffix.lower() in SUFFIXES)
-    return sorted(
-        (p for p in files if not (TRAJECTORY.fullmatch(p.name) or _NOTES.fullmatch(p.name))),
-        key=natural_order,
-    )
 
 
 def write_merged(posed: Mapping[int, tuple[Path, np.ndarray]], still: Path, path: Path) -> None:

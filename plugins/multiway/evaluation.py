@@ -9,15 +9,14 @@ import numpy as np
 
 from o3d_lepard.evaluation.known_pairs import KnownPair, load_pair, read_points
 from o3d_lepard.evaluation.scoring import Protocol, is_right_pose
-from o3d_lepard.files.merging import natural_order
+from o3d_lepard.files.folders import natural_order
+from o3d_lepard.matches import BUDGETS
 from o3d_lepard.points import finite_rows
 from o3d_lepard.poses import best_pose, make_pose, move, random_rotation
 from o3d_lepard.surface import Surface
 
 # From scans to their poses in one frame.
 type Merge = Callable[[list[np.ndarray]], Sequence[np.ndarray | None]]
-
-_COARSE_POINTS = 352
 
 
 def merge_tables(
@@ -48,7 +47,7 @@ def _scene_table(
         paths.update(folder.glob(f"*{every[0].source.suffix}"))
     order = rng.permutation(np.array(sorted(paths, key=natural_order))).tolist()
     scans = {path: (points := read_points(path)[0])[finite_rows(points)] for path in order}
-    voxels = {path: Surface(points).voxel_for(_COARSE_POINTS) for path, points in scans.items()}
+    voxels = {path: Surface(points).voxel_for(BUDGETS[-1]) for path, points in scans.items()}
     starts = [make_pose(random_rotation(rng), rng.normal(0, own.std(0).max(), 3)) for own in scans.values()]
     scrambled = list(map(move, scans.values(), starts, strict=True))
     began = time.perf_counter()

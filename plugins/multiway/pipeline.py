@@ -22,6 +22,7 @@ from o3d_lepard.plugins.multiway.result import MultiwayResult
 from o3d_lepard.plugins.multiway.scans import FIRST_SHARE, common_voxels, encoded, load_pieces
 from o3d_lepard.plugins.multiway.store import Runner, open_store
 from o3d_lepard.poses import centred, checked_pose, exactly_rigid, make_pose
+from o3d_lepard.registry import resolve_lepard
 from o3d_lepard.runtime import Device, check_hardware, load_runtime
 
 MOST_SCANS = 2000
@@ -54,7 +55,7 @@ def register_many(
     Raises:
         InputError: A cloud, an argument or the model cannot be used. That is found before the long work.
     """
-    if isinstance(clouds, str | os.PathLike):
+    if isinstance(clouds, str | os.PathLike) or not isinstance(clouds, Iterable):
         raise InputError("clouds must be a list of scans, such as sorted(Path('scans').glob('*.ply'))")
     clouds = list(clouds)
     if not 2 <= len(clouds) <= MOST_SCANS:
@@ -63,10 +64,7 @@ def register_many(
         raise InputError(f"reference must be the index of one of the {len(clouds)} scans, not {reference!r}")
     rough = _checked_init(init, len(clouds))
     check_hardware(device, threads)
-    model, threads = (
-        SHIPPED_LEPARD if matcher == "lepard" else Path(matcher).absolute(),
-        threads or usable_cores(),
-    )
+    model, threads = resolve_lepard(matcher, SHIPPED_LEPARD, "merging"), threads or usable_cores()
     runtime = load_runtime(model, device, 1)
     runtime.model.require("lepard", model)
     pieces = load_pieces(clouds, threads)

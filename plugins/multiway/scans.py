@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from copy import copy
 from dataclasses import dataclass, field, replace
+from statistics import median_low
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from o3d_lepard.matches import BUDGETS, Tensors
 from o3d_lepard.progress import with_progress
 from o3d_lepard.sheet import Sheet
 from o3d_lepard.surface import VoxelSizes
+from o3d_lepard.units import OTHER_UNIT_RATIO
 
 FIRST_SHARE = 0.5  # of the point budgets, for the look that all pairs get
 _TYPICAL = 0.6  # the quantile of the scans' voxel sizes that all share
@@ -62,6 +64,9 @@ def load_pieces(clouds: Sequence[CloudLike], threads: int) -> list[Piece]:
 
 def common_voxels(pieces: Sequence[Piece], share: float) -> VoxelSizes:
     own = [piece.cloud.surface.voxels_for(share * budget for budget in BUDGETS) for piece in pieces]
+    # Among few scans, one in another unit would otherwise set the size for all.
+    most = OTHER_UNIT_RATIO * median_low(voxels[-1] for voxels in own)
+    own = [voxels for voxels in own if voxels[-1] < most]
     return tuple(np.quantile(own, _TYPICAL, axis=0, method="higher").tolist())
 
 

@@ -13,7 +13,8 @@ from o3d_lepard import plugins, read_cloud, selection
 from o3d_lepard.candidates import votes
 from o3d_lepard.estimators import load_estimator
 from o3d_lepard.evaluation import datasets, peers, report, scoring
-from o3d_lepard.matches import PointMatches, nearest_descriptors
+from o3d_lepard.matches import PointMatches
+from o3d_lepard.nearest_descriptors import nearest_descriptors
 from o3d_lepard.poses import rotation_error
 from o3d_lepard.progress import with_progress
 
