@@ -1,5 +1,3 @@
-import copy
-
 import numpy as np
 import open3d as o3d
 import pytest
@@ -65,10 +63,9 @@ def test_a_mesh_file_is_registered_by_its_faces_and_keeps_them(tmp_path, rng):
     np.testing.assert_allclose(written.get_max_bound(), mesh.transform(pose).get_max_bound(), atol=1e-6)
 
 
-@pytest.mark.parametrize("duplicate", [copy.copy, copy.deepcopy])
-def test_a_copy_keeps_the_faces(tmp_path, duplicate):
+def test_a_meshs_cloud_works_in_open3d_and_keeps_the_faces(tmp_path):
     o3d.io.write_triangle_mesh(tmp_path / "a.ply", cad_model())
-    original = o3d_lepard.read_cloud(tmp_path / "a.ply")
-    moved = duplicate(original).translate((5, 0, 0))
-    centres = [o3d_lepard.prepare(own).surface.centre for own in (moved, original)]
+    moved = o3d_lepard.read_cloud(tmp_path / "a.ply").transform(make_pose(shift=(5, 0, 0)))
+    assert len((moved + moved).voxel_down_sample(0.01).points) == len(cad_model().vertices)
+    centres = [o3d_lepard.prepare(own).surface.centre for own in (moved, cad_model())]
     np.testing.assert_allclose(centres[0] - centres[1], (5, 0, 0), atol=1e-6)
