@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
-from scipy.spatial.distance import cdist
 from scipy.special import expit
 
 from o3d_lepard.deformable.fitting import Fit
@@ -18,6 +17,7 @@ _POINT = "point_"  # begins the names of the second model's weights
 _MISSES = {"first": 1.2, "last": 0.7}  # within which a match agrees with the warp
 _SURROUNDINGS = {"near": 1.0, "around": 3.0}
 _FLUSH = 0.1
+_WORST_MISS = 8.0
 
 
 def evidence(fit: Fit) -> tuple[dict[str, float], dict[str, np.ndarray]]:
@@ -26,12 +26,14 @@ def evidence(fit: Fit) -> tuple[dict[str, float], dict[str, np.ndarray]]:
     whole: dict[str, Any] = {"constant": 1.0, "rigid": float(fit.is_rigid)}
     each = {}
     for stage, matches in fit.matching._asdict().items():
-        agrees = fit.misses(*matches[:2]) < _MISSES[stage]
-        votes = np.float32(matches.confidence[:, None] * np.c_[agrees, ~agrees])
-        squares = cdist(points, matches.source, "sqeuclidean").astype(np.float32)
+        misses = fit.misses(*matches[:2])
+        votes = matches.confidence[:, None] * np.c_[misses < _MISSES[stage], misses >= _MISSES[stage]]
         whole[f"{stage}_for"], whole[f"{stage}_against"] = np.log(votes.sum(0) + 0.3)
+        # A limb that is far out of place costs more than its few, weak matches suggest.
+        weights = np.sqrt(matches.confidence) + 1e-9
+        whole[f"{stage}_miss"] = np.log(np.average(misses.clip(max=_WORST_MISS), weights=weights) + 0.1)
         for name, width in _SURROUNDINGS.items():
-            local = (squares * np.float32(-1 / (2 * width) ** 2) + 1).clip(min=0) @ votes
+            local = _nearby_sums(points / (2 * width), matches.source / (2 * width), votes)
             each[f"{stage}_{name}_for"], each[f"{stage}_{name}_against"] = np.log(local.T + 0.02)
     near, offsets, normals = fit.target.nearest(warped, 2.0)
     gaps, heights = np.full((2, len(points)), 2.0)
@@ -59,6 +61,14 @@ def probability(known: Mapping[str, Any], weights: Mapping[str, float]) -> Any:
             f"the model's verdict has no weight for {min(missing)}; export it again with --calibrate"
         )
     return expit(sum(weights[name] * values for name, values in known.items()))
+
+
+def _nearby_sums(points: np.ndarray, places: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Of the values at the places, each weighed by 1 less its squared distance from the point."""
+    rows = np.c_[points, 1 - np.vecdot(points, points), np.ones(len(points))]
+    columns = np.c_[2 * places, np.ones(len(places)), -np.vecdot(places, places)]
+    nearness = rows.astype(np.float32) @ columns.astype(np.float32).T
+    return np.maximum(nearness, 0, out=nearness) @ values.astype(np.float32)
 
 
 def _strain(points: np.ndarray, warped: np.ndarray) -> np.ndarray:
