@@ -157,5 +157,5 @@ def test_the_least_squares_pose_is_scipys(rng):
 def test_accuracy_on_rendered_meshes(scans):
     (known,) = datasets.find_sets(scans / "deformable").values()
     table = warps.warp_tables(known[::3])["Overlap over 45%"]
-    assert table["NFMR %"] > 55
-    assert table["End-point error, cm"] < 0.6 * table["Error of the best rigid motion, cm"]
+    assert table["NFMR %"] > 70
+    assert table["End-point error, cm"] < table["Error of the best rigid motion, cm"] / 3
