@@ -83,8 +83,9 @@ class Runtime:
 
     def _load(self, graph: str, device: str) -> ort.InferenceSession:
         options = ort.SessionOptions()
-        # Two clouds are encoded at once.
-        options.intra_op_num_threads = max(1, self.threads // 2) if graph == "encode" else self.threads
+        # Two clouds are encoded at once, and a body is matched both ways at once.
+        is_shared = graph == "encode" or self.model.card.architecture.method == "deformable"
+        options.intra_op_num_threads = max(1, self.threads // 2) if is_shared else self.threads
         # Leaves the cores to the next step.
         options.add_session_config_entry("session.force_spinning_stop", "1")
         options.enable_mem_pattern = False  # it would keep a plan for every shape that it has seen
