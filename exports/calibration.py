@@ -30,7 +30,8 @@ from o3d_lepard.voxels import thin
 _STREAM = 3  # apart from those of training and validation
 _SHRINKAGE, _PULL = 0.2, 4.0  # towards zero, or towards earlier weights
 _ONE_POSE_THEN_RIVALS = Round((0.8,), 1), Round((), 9)  # as from RANSAC, then as from PointDSC
-_ONLY_LEPARDS = {"support", "proposal_support", "matched"}  # other matchers' confidences have no common scale
+# Other matchers' confidences have no common scale.
+_ONLY_LEPARDS = {"support", "proposal_support", "matched", "sure_stretch"}
 
 
 class Contest(NamedTuple):

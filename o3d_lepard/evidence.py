@@ -121,13 +121,15 @@ def stretches(source: Any, target: Any, weights: Any, xp: Any = np) -> Any:
 
 
 def evidence(candidate: Candidate, xp: Any = np) -> dict[str, Any]:
+    stretch = xp.clip(candidate.stretch, 0.0, 0.2)
     own = {
         "constant": 1.0,
         "support": xp.log(candidate.support + 0.3),
         "proposal_support": xp.log(candidate.proposal_support + 0.3),
         "lead": xp.log(candidate.lead + 0.1),
         "drift": xp.log(candidate.drift + 0.2),
-        "stretch": xp.clip(candidate.stretch, 0.0, 0.2),
+        "stretch": stretch,
+        "sure_stretch": 5 * stretch * stretch * (candidate.support + 0.3) ** 0.5,
         **{name: xp.log(count + 3) for name, count in candidate.contact._asdict().items()},
         **{name: xp.log(count + 1) for name, count in candidate.context._asdict().items()},
     }

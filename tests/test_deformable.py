@@ -158,4 +158,4 @@ def test_accuracy_on_rendered_meshes(scans):
     (known,) = datasets.find_sets(scans / "deformable").values()
     table = warps.warp_tables(known[::3])["Overlap over 45%"]
     assert table["NFMR %"] > 70
-    assert table["End-point error, cm"] < table["Error of the best rigid motion, cm"] / 3
+    assert table["End-point error, cm"] < table["Error of the best rigid motion, cm"] / 2

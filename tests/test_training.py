@@ -107,6 +107,7 @@ def test_a_plain_trainer_teaches_a_new_network_on_padded_batches(tmp_path):
     recipe = replace(
         Recipe.load(), pairs=80, batch=2, rate=4e-3, warmup_pairs=8, shuffle_pairs=0, validation_pairs=8
     )
+    recipe = replace(recipe, scenes={"room": 1})  # so few pairs teach only one kind
     module, data = LepardModule(TINY, recipe), LepardData(recipe, batch_size=2)
     trainer = lightning.Trainer(max_steps=40, accelerator="cpu", default_root_dir=tmp_path, logger=False)
     before = trainer.validate(module, datamodule=data)[0]
