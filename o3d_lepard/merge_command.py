@@ -117,13 +117,13 @@ def _describe(result: MultiwayResult, names: list[str], still: int | None) -> li
             lines.append(f"These fit each other, but not the model: {', '.join(names[k] for k in group)}")
     if result.unplaced:
         lines.append(f"These fit nowhere: {', '.join(names[k] for k in result.unplaced)}")
+    if still in result.unplaced:
+        lines.append("The reference is one of them; choose another, or none.")
     widths = [float(np.linalg.norm(points.std(0))) for points in result.surfaces]
     usual = median_low([widths[k] for k in result.main] or widths)
     for k in result.unplaced:
         if not 1 / OTHER_UNIT_RATIO < (ratio := widths[k] / usual) < OTHER_UNIT_RATIO:
             lines.append(f"{names[k]} may be in another unit: it is {ratio:.4g} times as wide as the others.")
-    if still in result.unplaced:
-        lines.append("The reference is one of them; choose another, or none.")
     if result.disputes:
         pairs = ", ".join(f"{names[a]} and {names[b]}" for a, b in result.disputes)
         lines.append(f"The model may be folded, for these also match in another way: {pairs}")
